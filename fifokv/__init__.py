@@ -1,0 +1,1 @@
+"""A write-once store for large values that expires whole files."""

@@ -1,0 +1,1 @@
+"""The join: job file, record formats, rules, Kafka, output and metrics."""

@@ -75,5 +75,5 @@ class Formats(Protocol):
 
     def request(self, value: bytes) -> Request: ...
 
-    def action(self, record: Record) -> Action | None:
-        """None for an action of a type that nothing names."""
+    def action(self, record: Record) -> Action | int | None:
+        """Of an action whose type nothing names, only its time, for the clock; None if that is unreadable."""

@@ -1,0 +1,135 @@
+"""All access to the store's own files, so that a test can fail, tear or forget any call."""
+
+import errno
+import fcntl
+import mmap
+import os
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+PAGE = 4096
+"""Direct I/O needs offsets, sizes and addresses that are multiples of this."""
+
+Mode = Literal["read", "write", "create"]
+_FLAGS = {"read": os.O_RDONLY, "write": os.O_RDWR, "create": os.O_RDWR | os.O_CREAT | os.O_TRUNC}
+_SCRATCH_BYTES = 4 * 2**20 + 2 * PAGE
+
+
+def whole_pages(size: int) -> int:
+    return -(-size // PAGE) * PAGE
+
+
+def _aligned_memory(size: int) -> memoryview:
+    return memoryview(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE))
+
+
+class _Scratch(threading.local):
+    """Memory that a thread reads into, kept because fresh pages cost more than the read."""
+
+    def __init__(self) -> None:
+        self.memory = _aligned_memory(_SCRATCH_BYTES)
+
+
+_scratch = _Scratch()
+
+
+class Handle:
+    """An open file. It closes with its last reference, so never under a thread that reads it."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+
+    def close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, -1
+        if descriptor >= 0:
+            os.close(descriptor)
+
+    __del__ = close
+
+    def size(self) -> int:
+        return os.fstat(self._descriptor).st_size
+
+    def read(self, offset: int, size: int) -> memoryview:
+        """The bytes there, or fewer at the file's end. They last until this thread reads again."""
+        skip = offset % PAGE
+        span = whole_pages(skip + size) or PAGE
+        memory = _scratch.memory[:span] if span <= _SCRATCH_BYTES else _aligned_memory(span)
+        count = os.preadv(self._descriptor, [memory], offset - skip)
+        return memory[skip : min(count, skip + size)]
+
+    def write(self, offset: int, pages: Sequence[memoryview]) -> None:
+        """Write aligned memory at an aligned offset."""
+        done = os.pwritev(self._descriptor, pages, offset)
+        for part in pages:
+            while done < len(part):
+                done += os.pwrite(self._descriptor, part[done:], offset + done)
+            done -= len(part)
+            offset += len(part)
+
+    def write_padded(self, offset: int, data: bytes) -> None:
+        """Write any bytes at an aligned offset, and zeros to the end of their last page."""
+        if data:
+            memory = _aligned_memory(whole_pages(len(data)))
+            memory[: len(data)] = data
+            self.write(offset, [memory])
+
+    def allocate(self, offset: int, size: int) -> None:
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(self._descriptor, offset, size)
+        else:
+            self.truncate(offset + size)
+
+    def truncate(self, size: int) -> None:
+        os.ftruncate(self._descriptor, size)
+
+    def sync(self) -> None:
+        if hasattr(fcntl, "F_FULLFSYNC"):  # On macOS, fsync stops at the drive's cache.
+            fcntl.fcntl(self._descriptor, fcntl.F_FULLFSYNC)
+        else:
+            os.fdatasync(self._descriptor)
+
+    def map(self, size: int) -> mmap.mmap:
+        return mmap.mmap(self._descriptor, size)
+
+    def try_lock(self) -> bool:
+        try:
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+
+class Disk:
+    """The operating system's files."""
+
+    def open(self, path: Path, mode: Mode, *, direct: bool = False) -> Handle:
+        descriptor = os.open(path, _FLAGS[mode], 0o666)
+        handle = Handle(descriptor)
+        if direct and hasattr(os, "O_DIRECT"):
+            try:
+                fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_DIRECT)
+            except OSError as error:
+                if error.errno != errno.EINVAL:  # Which means a file system without direct I/O.
+                    raise
+        return handle
+
+    def names(self, folder: Path) -> list[str]:
+        return os.listdir(folder)  # noqa: PTH208 - a Path for each of 100,000 files is slow.
+
+    def make_folder(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def sync_folder(self, folder: Path) -> None:
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+    def rename(self, old: Path, new: Path) -> None:
+        old.replace(new)
+
+    def remove(self, path: Path) -> None:
+        path.unlink(missing_ok=True)

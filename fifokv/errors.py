@@ -1,0 +1,41 @@
+"""The errors that a store raises. Bad arguments raise TypeError or ValueError instead."""
+
+import errno
+from pathlib import Path
+
+
+class Error(Exception):
+    """The store cannot do what was asked."""
+
+
+class Damaged(Error):
+    """Stored bytes are not what was written."""
+
+    def __init__(self, path: Path, problem: str) -> None:
+        super().__init__(path, problem)
+        self.path = path
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return f"{self.path} is damaged: {self.problem}. Run `fifokv repair` on the store."
+
+
+class Full(Error):
+    """The disk or the store's size limit has no room for a write."""
+
+
+class Locked(Error):
+    """The store is already open for writing."""
+
+
+def unknown_version(path: Path, found: object, known: int) -> Error:
+    return Error(
+        f"{path} has format version {found}, and this fifokv reads version {known}. "
+        "Open the store with the release that wrote it."
+    )
+
+
+def from_os_error(path: Path, error: OSError) -> Error:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return Full(f"The disk that holds {path} is full. Free some space.")
+    return Error(f"Cannot use {error.filename or path}: {error.strerror or error}.")

@@ -1,0 +1,142 @@
+"""The RocksDB database that holds the index of every table. It has no log: the SST files rebuild it."""
+
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import rocksdict
+
+from fifokv.errors import Damaged, Error, Full
+
+_VERSION_KEY = b"\xffversion"
+_VERSION = b"1"
+_MEMTABLE_BYTES = 16 * 2**20
+_DAMAGE_NOTE = "DAMAGED"
+
+
+def _options(cache_bytes: int, read_only: bool) -> rocksdict.Options:
+    blocks = rocksdict.BlockBasedOptions()
+    blocks.set_bloom_filter(12, False)
+    # Filters and block indexes live in the cache, in parts, so that memory does not grow with the keys.
+    blocks.set_block_cache(rocksdict.Cache(cache_bytes))
+    blocks.set_cache_index_and_filter_blocks(True)
+    blocks.set_index_type(rocksdict.BlockBasedIndexType.two_level_index_search())
+    blocks.set_partition_filters(True)
+    blocks.set_pin_top_level_index_and_filter(True)
+    blocks.set_pin_l0_filter_and_index_blocks_in_cache(True)
+    options = rocksdict.Options(raw_mode=True)
+    options.create_if_missing(not read_only)
+    options.set_block_based_table_factory(blocks)
+    options.set_compression_type(rocksdict.DBCompressionType.none())
+    options.set_write_buffer_size(_MEMTABLE_BYTES)
+    options.set_memtable_prefix_bloom_ratio(0.02)
+    options.set_memtable_whole_key_filtering(True)
+    options.set_level_compaction_dynamic_level_bytes(True)
+    # A reader opens every file at once, before the writer's compactions delete any.
+    options.set_max_open_files(-1 if read_only else 256)
+    options.set_max_file_opening_threads(1)
+    options.set_skip_stats_update_on_db_open(True)
+    options.set_stats_dump_period_sec(0)
+    options.set_stats_persist_period_sec(0)
+    options.set_keep_log_file_num(2)
+    options.set_max_log_file_size(2**20)
+    options.set_max_manifest_file_size(16 * 2**20)
+    options.set_manifest_preallocation_size(2**16)
+    return options
+
+
+class Index:
+    def __init__(self, path: Path, cache_bytes: int, *, read_only: bool = False) -> None:
+        """Raises Damaged if what is there cannot be used."""
+        self.path = path
+        self.read_only = read_only
+        self._writing = rocksdict.WriteOptions()
+        self._writing.disable_wal = True
+        if (path / _DAMAGE_NOTE).exists():
+            raise Damaged(path, "a lookup found a bad block")
+        options = _options(cache_bytes, read_only)
+        access = rocksdict.AccessType.read_only(False) if read_only else rocksdict.AccessType.read_write()
+        with self._translated():
+            self._db = rocksdict.Rdict(str(path), options, {"default": options}, access)
+        try:
+            self._check_version()
+        except Error:
+            self.close()
+            raise
+
+    @classmethod
+    def fresh(cls, path: Path, cache_bytes: int) -> "Index":
+        shutil.rmtree(path, ignore_errors=True)
+        return cls(path, cache_bytes)
+
+    def get_many(self, keys: list[bytes]) -> list[bytes | None]:
+        try:
+            # A single get keeps the GIL, which is cheaper than to win it back.
+            return [self._db.get(keys[0])] if len(keys) == 1 else self._db.get(keys)  # type: ignore[return-value]
+        except Exception as error:
+            raise self._explain(error) from error
+
+    def items(self, prefix: bytes, start: bytes = b"", limit: int = -1) -> dict[bytes, bytes]:
+        """What is stored under a prefix from `start` on, by the rest of its key."""
+        found: dict[bytes, bytes] = {}
+        reading = rocksdict.ReadOptions()
+        reading.fill_cache(False)
+        with self._translated():
+            cursor = self._db.iter(reading)
+            try:
+                cursor.seek(prefix + start)
+                while len(found) != limit and cursor.valid() and (key := cursor.key()).startswith(prefix):
+                    found[key[len(prefix) :]] = cursor.value()
+                    cursor.next()
+                cursor.status()
+            finally:
+                del cursor  # A traceback that kept it would keep the database locked.
+        return found
+
+    def write(
+        self, puts: Iterable[tuple[bytes, bytes]] = (), drop_ranges: Iterable[tuple[bytes, bytes]] = ()
+    ) -> None:
+        batch = rocksdict.WriteBatch(raw_mode=True)
+        for start, stop in drop_ranges:
+            batch.delete_range(start, stop)
+        put = batch.put
+        for key, value in puts:
+            put(key, value)
+        with self._translated():
+            self._db.write(batch, self._writing)
+
+    def save(self) -> None:
+        """Start to store what is in memory, so that the next opening has less to read again."""
+        with self._translated():
+            self._db.flush(False)
+
+    def close(self) -> None:
+        with suppress(Exception):  # What could not be saved is read from the files next time.
+            self._db.close()
+
+    def _check_version(self) -> None:
+        [version] = self.get_many([_VERSION_KEY])
+        if version is None and not self.read_only:
+            self.write([(_VERSION_KEY, _VERSION)])
+        elif version not in (None, _VERSION):
+            raise Damaged(self.path, "it has another format version")
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise self._explain(error) from error
+
+    def _explain(self, error: Exception) -> Error:
+        """rocksdict raises plain exceptions, with RocksDB's status as their text."""
+        text = str(error)
+        if "No space left" in text or "quota exceeded" in text:
+            return Full(f"The disk that holds {self.path} is full. Free some space.")
+        if type(error).__name__ == "DbClosedError":
+            return Error("The store is closed.")
+        if text.startswith("Corruption") and not self.read_only:
+            with suppress(OSError):
+                (self.path / _DAMAGE_NOTE).write_text(text)  # The next opening rebuilds the index.
+        return Damaged(self.path, text)

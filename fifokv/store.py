@@ -1,0 +1,206 @@
+"""A store, as callers see it: a folder of tables."""
+
+import json
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from datetime import timedelta
+from enum import Enum
+from functools import partial
+from pathlib import Path
+from typing import Any, Self, get_args
+
+from fifokv import opening
+from fifokv.buffers import read_remains
+from fifokv.catalog import Catalog, Folder, Settings
+from fifokv.disk import Disk
+from fifokv.engine import Engine
+from fifokv.errors import Error, from_os_error
+from fifokv.kinds import Compression
+from fifokv.log import Log
+from fifokv.options import Options
+from fifokv.reader import Reader
+from fifokv.recovery import Progress
+from fifokv.table import Stats, Table
+from fifokv.table_index import TableIndex
+
+_CLOSED = "The store is closed."
+
+
+class _Unchanged(Enum):
+    UNCHANGED = "unchanged"
+
+
+_UNCHANGED = _Unchanged.UNCHANGED
+
+
+def open(
+    path: str | os.PathLike[str],
+    *,
+    read_only: bool = False,
+    max_bytes: int | None = None,
+    buffer_bytes: int = Options.buffer_bytes,
+    file_bytes: int = Options.file_bytes,
+    index_cache_bytes: int = Options.index_cache_bytes,
+    max_open_files: int = Options.max_open_files,
+    progress: Progress | None = None,
+    disk: Disk | None = None,
+) -> "Store":
+    """Open the store in a folder, creating it if need be and recovering it after a crash.
+
+    With `read_only`, see what it held at this moment, even while another process writes to it.
+    """
+    options = Options(max_bytes, buffer_bytes, file_bytes, index_cache_bytes, max_open_files)
+    return Store(Folder(Path(path).absolute(), disk or Disk()), options, read_only, progress)
+
+
+class Store:
+    def __init__(self, folder: Folder, options: Options, read_only: bool, progress: Progress | None) -> None:
+        self.path = folder.root
+        self._folder = folder
+        self._changing = threading.RLock()
+        self._closed = False
+        self._engine: Engine | None = None
+        with self._translated(), ExitStack() as cleanup:
+            if not read_only:
+                opening.lock(folder, cleanup)
+            self._catalog = opening.load_catalog(folder, create=not read_only)
+            # Before the files, so that a record which a live writer moves between them is seen in one.
+            remains = read_remains(folder.disk, folder.buffers)
+            parts = opening.Opening(folder, self._catalog, remains, progress, read_only)
+            self._index, self._logs = parts.load(options.index_cache_bytes, cleanup)
+            self._reader = Reader(folder, options.max_open_files)
+            cleanup.callback(self._reader.close)
+            cleanup.callback(self._retire_tables)
+            if not read_only:
+                self._engine = Engine(folder, options, self._logs, self._index, self._reader)
+                cleanup.callback(self._engine.close)
+            self._cleanup = cleanup.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def table(
+        self,
+        name: str,
+        ttl: timedelta | None = None,
+        *,
+        own_clock: bool | None = None,
+        compression: Compression | _Unchanged | None = _UNCHANGED,
+    ) -> Table:
+        """Open a table or, given a TTL, create it. Settings that are given replace the stored ones."""
+        if not isinstance(name, str):
+            raise TypeError(f"A table's name must be text, not {type(name).__name__}.")
+        changes = _checked_settings(ttl, own_clock, compression)
+        with self._changing:
+            if name not in self.table_names() and (ttl is None or self._engine is None):
+                known = ", ".join(map(repr, self.table_names())) or "none"
+                raise Error(
+                    f"{self.path} has no table {name!r} (it has {known}). A writer creates one with a ttl."
+                )
+            self._configure(name, **changes)
+            on_expired = self._engine.wake.set if self._engine else None
+            save_metadata = partial(self._save_metadata, name)
+            return Table(name, self._logs[name], self._reader, self._writable, save_metadata, on_expired)
+
+    def table_names(self) -> list[str]:
+        self._check_open()
+        return sorted(self._catalog.tables)
+
+    def drop_table(self, name: str) -> None:
+        """Delete a table and its files, if there is one of that name."""
+        with self._changing, self._translated():
+            engine = self._writable()
+            if name in self._logs:
+                tables = {
+                    other: settings for other, settings in self._catalog.tables.items() if other != name
+                }
+                self._save(replace(self._catalog, tables=tables))
+                log = self._logs.pop(name)
+                log.gone = f"Table {name!r} was dropped."
+                engine.drop(log)
+
+    def flush(self) -> None:
+        """Flush every table, side by side."""
+        self._writable().flush(list(self._logs.values()))
+
+    def stats(self) -> Stats:
+        self._check_open()
+        usages = [log.usage() for log in list(self._logs.values())]
+        return Stats(sum(size for size, _ in usages), sum(files for _, files in usages))
+
+    def close(self) -> None:
+        """Make everything durable and release the store. Raises Error if some records are not durable."""
+        with self._changing:
+            self._closed = True
+            self._cleanup.close()
+
+    def _retire_tables(self) -> None:
+        for log in self._logs.values():
+            log.gone = _CLOSED
+            log.forget_all()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise Error(_CLOSED)
+
+    def _writable(self) -> Engine:
+        self._check_open()
+        if self._engine is None:
+            raise Error(f"{self.path} was opened read-only. Open it without read_only to change it.")
+        return self._engine
+
+    def _save_metadata(self, name: str, metadata: dict[str, Any]) -> None:
+        if not isinstance(metadata, dict):
+            raise TypeError(f"Metadata must be a dict, not {type(metadata).__name__}.")
+        with self._changing:
+            self._configure(name, metadata=json.loads(json.dumps(metadata)))
+
+    def _configure(self, name: str, **changes: Any) -> None:
+        catalog = self._catalog
+        old = catalog.tables.get(name)
+        settings = replace(old, **changes) if old else Settings(catalog.next_id, **changes)
+        if settings == old:
+            return
+        self._writable()
+        self._save(Catalog({**catalog.tables, name: settings}, max(catalog.next_id, settings.id + 1)))
+        if old:
+            self._logs[name].settings = settings
+        else:
+            self._logs[name] = Log(settings, TableIndex(self._index, settings.id))
+
+    def _save(self, catalog: Catalog) -> None:
+        with self._translated():
+            catalog.save(self._folder)
+        self._catalog = catalog
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise from_os_error(self.path, error) from error
+
+
+def _checked_settings(
+    ttl: timedelta | None, own_clock: bool | None, compression: Compression | _Unchanged | None
+) -> dict[str, Any]:
+    changes: dict[str, Any] = {}
+    if ttl is not None:
+        if not isinstance(ttl, timedelta):
+            raise TypeError(f"ttl must be a timedelta, not {type(ttl).__name__}.")
+        changes["ttl_ms"] = ttl // timedelta(milliseconds=1)
+        if changes["ttl_ms"] < 0:
+            raise ValueError(f"ttl must not be negative, and is {ttl}.")
+    if own_clock is not None:
+        changes["own_clock"] = bool(own_clock)
+    if compression is not _UNCHANGED:
+        if compression not in (None, *get_args(Compression)):
+            raise ValueError(f"compression must be 'zstd', 'lz4' or None, not {compression!r}.")
+        changes["compression"] = compression
+    return changes

@@ -1,0 +1,159 @@
+"""The background thread that flushes on time, seals old files, indexes sealed ones and expires them."""
+
+import threading
+import time
+from contextlib import suppress
+
+from fifokv.catalog import Folder
+from fifokv.errors import Full
+from fifokv.flusher import Flusher
+from fifokv.index import Index
+from fifokv.log import Log
+from fifokv.open_file import OpenFile
+from fifokv.reader import Reader
+from fifokv.writer import Writer
+
+_TICK_S = 0.5
+_FILES_PER_TTL = 16
+"""A file goes with its newest record, so this bounds the expired bytes at a 16th of a table."""
+_SMALL_FILE_BYTES = 2**20
+_FILES_PER_SAVE = 128
+
+
+class Upkeep:
+    def __init__(
+        self,
+        folder: Folder,
+        logs: dict[str, Log],
+        index: Index,
+        reader: Reader,
+        writer: Writer,
+        flusher: Flusher,
+        wake: threading.Event,
+    ) -> None:
+        self.working = threading.Lock()
+        """Held while indexing or removing files. Take it before the writer's turn."""
+        self._folder = folder
+        self._logs = logs
+        self._index = index
+        self._reader = reader
+        self._writer = writer
+        self._flusher = flusher
+        self._wake = wake
+        self._stopping = False
+        self._unsaved_files = 0
+        self._next_tick = time.monotonic() + _TICK_S
+        self._thread = flusher.start_thread(self._loop)
+
+    def expire(self, logs: list[Log]) -> None:
+        """Remove now what the thread would remove soon."""
+        with self._writer.turn:
+            self._flusher.check()
+            for log in logs:
+                if (file := self._writer.open_logs.get(log)) and file.newest_ms < log.horizon_ms():
+                    self._writer.finish(log)
+        self.wait_for_seals()
+        self.work(logs)
+
+    def wait_for_seals(self) -> None:
+        files = list(self._writer.finished)
+        self._flusher.wait_until(lambda: all(file.sealed for file in files))
+
+    def work(self, logs: list[Log]) -> None:
+        with self.working:
+            try:
+                while any([self._step(log) for log in logs if not log.gone]):  # noqa: C419 - all take a step.
+                    self._tick_if_due()
+            except BaseException as error:
+                self._flusher.fail(error)
+                if isinstance(error, Exception):
+                    self._flusher.check()
+                raise
+
+    def remove(self, log: Log) -> None:
+        """Delete the files of a dropped table, which must all be sealed."""
+        with self.working:
+            size, _ = log.usage()
+            self._writer.finished.difference_update(log.recent)
+            log.forget_all()
+            for file in self._folder.files().get(log.settings.id, []):
+                self._reader.forget(file)
+                self._folder.disk.remove(self._folder.path(file))
+            with self._writer.turn:
+                self._writer.disk_bytes -= size
+            self._flusher.announce_progress()
+            with suppress(Full):  # The next opening clears it.
+                log.index.clear()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._wake.set()
+        self._thread.join()
+
+    def _loop(self) -> None:
+        while not (self._stopping or self._flusher.failure):
+            self._wake.wait(self._next_tick - time.monotonic())
+            self._wake.clear()
+            self._tick_if_due()
+            self.work(list(self._logs.values()))
+
+    def _tick_if_due(self) -> None:
+        if time.monotonic() < self._next_tick:
+            return
+        self._next_tick = time.monotonic() + _TICK_S
+        with self._writer.turn:
+            self._flusher.check()
+            for log, file in list(self._writer.open_logs.items()):
+                if _is_old(log, file):
+                    self._writer.finish(log)
+            self._writer.ask_sync(self._writer.open_logs)
+
+    def _step(self, log: Log) -> bool:
+        """Index a file and remove one, where due. Returns whether there may be more to do."""
+        self._flusher.check()
+        worked = log.has_expired_file() and self._remove_oldest(log)
+        try:
+            log.trim_index()
+            if log.recent and log.recent[-1].sealed:
+                self._index_oldest_recent(log)
+                return True
+        except Full as trouble:
+            # The keys stay in memory, and the next tick tries again.
+            self._writer.index_trouble = trouble
+            self._flusher.announce_progress()
+        return worked
+
+    def _index_oldest_recent(self, log: Log) -> None:
+        file = log.recent[-1]
+        log.index_oldest_recent()
+        self._writer.finished.difference_update([file])
+        self._writer.index_trouble = None
+        self._flusher.announce_progress()
+        self._unsaved_files += 1
+        if self._unsaved_files >= _FILES_PER_SAVE:
+            self._unsaved_files = 0
+            self._index.save()
+
+    def _remove_oldest(self, log: Log) -> bool:
+        if (file := log.oldest_indexed()) is None:
+            return False
+        size = log.forget_oldest().size
+        self._reader.forget(file)
+        self._folder.disk.remove(self._folder.path(file))
+        # Each in turn, or a power cut could bring back a value without the file that overwrote it.
+        self._folder.disk.sync_folder(self._folder.data)
+        with self._writer.turn:
+            self._writer.disk_bytes -= size
+        return True
+
+
+def _is_old(log: Log, file: OpenFile) -> bool:
+    clock_ms = log.clock_ms()
+    if clock_ms is None:
+        return False
+    if file.opened_at_ms is None:
+        file.opened_at_ms = clock_ms
+    span_ms = log.settings.ttl_ms // (2 if file.size < _SMALL_FILE_BYTES else _FILES_PER_TTL)
+    # Tombstones alone count as expired, and must not cost a file at every tick.
+    expired = file.newest_ms < log.horizon_ms() and len(log.recent) == 1 and not log.indexed
+    return expired or clock_ms - file.opened_at_ms > span_ms

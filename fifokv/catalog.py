@@ -5,10 +5,11 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from xxhash import xxh3_64_intdigest as checksum
+
 from fifokv.disk import Disk
 from fifokv.errors import Damaged, unknown_version
 from fifokv.kinds import Compression
-from fifokv.record import checksum
 from fifokv.sst import FileId
 
 VERSION = 1

@@ -5,9 +5,11 @@ import fcntl
 import mmap
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
+
+from fifokv import aio
 
 PAGE = 4096
 """Direct I/O needs offsets, sizes and addresses that are multiples of this."""
@@ -39,32 +41,32 @@ class Handle:
     """An open file. It closes with its last reference, so never under a thread that reads it."""
 
     def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
+        self.descriptor = descriptor
 
     def close(self) -> None:
-        descriptor, self._descriptor = self._descriptor, -1
+        descriptor, self.descriptor = self.descriptor, -1
         if descriptor >= 0:
             os.close(descriptor)
 
     __del__ = close
 
     def size(self) -> int:
-        return os.fstat(self._descriptor).st_size
+        return os.fstat(self.descriptor).st_size
 
     def read(self, offset: int, size: int) -> memoryview:
         """The bytes there, or fewer at the file's end. They last until this thread reads again."""
         skip = offset % PAGE
         span = whole_pages(skip + size) or PAGE
         memory = _scratch.memory[:span] if span <= _SCRATCH_BYTES else _aligned_memory(span)
-        count = os.preadv(self._descriptor, [memory], offset - skip)
+        count = os.preadv(self.descriptor, [memory], offset - skip)
         return memory[skip : min(count, skip + size)]
 
     def write(self, offset: int, pages: Sequence[memoryview]) -> None:
         """Write aligned memory at an aligned offset."""
-        done = os.pwritev(self._descriptor, pages, offset)
+        done = os.pwritev(self.descriptor, pages, offset)
         for part in pages:
             while done < len(part):
-                done += os.pwrite(self._descriptor, part[done:], offset + done)
+                done += os.pwrite(self.descriptor, part[done:], offset + done)
             done -= len(part)
             offset += len(part)
 
@@ -77,28 +79,41 @@ class Handle:
 
     def allocate(self, offset: int, size: int) -> None:
         if hasattr(os, "posix_fallocate"):
-            os.posix_fallocate(self._descriptor, offset, size)
+            os.posix_fallocate(self.descriptor, offset, size)
         else:
             self.truncate(offset + size)
 
     def truncate(self, size: int) -> None:
-        os.ftruncate(self._descriptor, size)
+        os.ftruncate(self.descriptor, size)
 
     def sync(self) -> None:
         if hasattr(fcntl, "F_FULLFSYNC"):  # On macOS, fsync stops at the drive's cache.
-            fcntl.fcntl(self._descriptor, fcntl.F_FULLFSYNC)
+            fcntl.fcntl(self.descriptor, fcntl.F_FULLFSYNC)
         else:
-            os.fdatasync(self._descriptor)
+            os.fdatasync(self.descriptor)
 
     def map(self, size: int) -> mmap.mmap:
-        return mmap.mmap(self._descriptor, size)
+        return mmap.mmap(self.descriptor, size)
 
     def try_lock(self) -> bool:
         try:
-            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return False
         return True
+
+
+def _plan_reads(reads: Sequence[tuple[Handle, int, int]]) -> list[tuple[int, int, int, int]]:
+    """Aligned reads for as many of these as fit in the scratch memory together."""
+    plan, place = [], 0
+    for handle, offset, size in reads:
+        skip = offset % PAGE
+        span = whole_pages(skip + size)
+        if place + span > _SCRATCH_BYTES:
+            break
+        plan.append((handle.descriptor, offset - skip, span, place))
+        place += span
+    return plan
 
 
 class Disk:
@@ -114,6 +129,23 @@ class Disk:
                 if error.errno != errno.EINVAL:  # Which means a file system without direct I/O.
                     raise
         return handle
+
+    def read_many(self, reads: Sequence[tuple[Handle, int, int]]) -> Iterator[memoryview]:
+        """Like Handle.read for each (handle, offset, size), but side by side. Use each before the next."""
+        done = 0
+        while done < len(reads):
+            plan = _plan_reads(reads[done : done + aio.DEPTH])
+            memory = _scratch.memory
+            counts = aio.read_into(memory, plan) if len(plan) > 1 else [-1]
+            for at, count in enumerate(counts):
+                handle, offset, size = reads[done + at]
+                if count < 0:
+                    # This overwrites only the start of the memory, up to the end of this read's place.
+                    yield handle.read(offset, size)
+                else:
+                    place, skip = plan[at][3], offset % PAGE
+                    yield memory[place + skip : place + min(count, skip + size)]
+            done += len(counts)
 
     def names(self, folder: Path) -> list[str]:
         return os.listdir(folder)  # noqa: PTH208 - a Path for each of 100,000 files is slow.

@@ -1,5 +1,6 @@
 """What the store keeps in memory about one SST file."""
 
+from abc import ABC, abstractmethod
 from bisect import bisect_left
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ class Summary(NamedTuple):
     newest_ms: int
 
 
-class RecentFile:
+class RecentFile(ABC):
     """A file whose keys are in memory, because the index does not have them yet."""
 
     def __init__(self, file_id: FileId, handle: Handle) -> None:
@@ -31,14 +32,19 @@ class RecentFile:
     def summary(self) -> Summary:
         return Summary(self.id.salt, self.size, self.newest_ms)
 
+    @abstractmethod
+    def is_on_disk(self, end: int) -> bool:
+        """Whether the handle alone can read the bytes up to here."""
+
+    @abstractmethod
     def read(self, offset: int, size: int) -> memoryview:
-        return self.handle.read(offset, size)
+        """Read bytes that may be partly or wholly in memory."""
 
     def sorted_keys(self) -> list[bytes]:
         keys = self._sorted_keys
         if len(keys) < len(self.entries):
             # A dict keeps its keys in order of arrival, so only the new ones need sorting in.
-            keys = keys + _keys_from(self.entries, len(keys))
+            keys = keys + list(self.entries)[len(keys) :]
             keys.sort()
             self._sorted_keys = keys
         return keys
@@ -51,7 +57,3 @@ class RecentFile:
         keys = self.sorted_keys()
         first = bisect_left(keys, start)
         return {key: self.entries[key] for key in keys[first : first + limit]}
-
-
-def _keys_from(entries: dict[bytes, bytes], first: int) -> list[bytes]:
-    return list(entries)[first:]  # One call copies them all, so the writer cannot add any meanwhile.

@@ -52,7 +52,7 @@ class Index:
         self.path = path
         self.read_only = read_only
         self._writing = rocksdict.WriteOptions()
-        self._writing.disable_wal = True
+        self._writing.disable_wal = True  # type: ignore[assignment, method-assign]
         if (path / _DAMAGE_NOTE).exists():
             raise Damaged(path, "a lookup found a bad block")
         options = _options(cache_bytes, read_only)
@@ -73,17 +73,15 @@ class Index:
     def get_many(self, keys: list[bytes]) -> list[bytes | None]:
         try:
             # A single get keeps the GIL, which is cheaper than to win it back.
-            return [self._db.get(keys[0])] if len(keys) == 1 else self._db.get(keys)  # type: ignore[return-value]
+            return [self._db.get(keys[0])] if len(keys) == 1 else self._db.get(keys)  # type: ignore[arg-type, return-value]
         except Exception as error:
             raise self._explain(error) from error
 
     def items(self, prefix: bytes, start: bytes = b"", limit: int = -1) -> dict[bytes, bytes]:
         """What is stored under a prefix from `start` on, by the rest of its key."""
         found: dict[bytes, bytes] = {}
-        reading = rocksdict.ReadOptions()
-        reading.fill_cache(False)
         with self._translated():
-            cursor = self._db.iter(reading)
+            cursor = self._db.iter()
             try:
                 cursor.seek(prefix + start)
                 while len(found) != limit and cursor.valid() and (key := cursor.key()).startswith(prefix):

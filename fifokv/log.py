@@ -91,6 +91,7 @@ class Log:
     def find(self, keys: list[bytes]) -> list[bytes | None]:
         """The last entry of each key. It may be a tombstone, expired, or in a file that is gone."""
         recent = self.recent
+        entries: list[bytes | None]
         entries = list(map(recent[0].entries.get, keys)) if recent else [None] * len(keys)
         for file in recent[1:]:
             if not file.entries.keys().isdisjoint(keys):
@@ -113,4 +114,10 @@ class Log:
 
     def holds(self, number: int) -> bool:
         """Whether a file that an entry names is still part of the table."""
-        return any(file.id.number == number for file in self.recent) or number in self.indexed
+        return self.recent_file(number) is not None or number in self.indexed
+
+    def recent_file(self, number: int) -> RecentFile | None:
+        for file in self.recent:
+            if file.id.number == number:
+                return file
+        return None

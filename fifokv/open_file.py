@@ -29,10 +29,11 @@ class OpenFile(RecentFile):
         self.syncing = threading.Lock()
         self.columns: tuple[list[bytes], list[bytes]] | None = None
 
+    def is_on_disk(self, end: int) -> bool:
+        return end <= self.written
+
     def read(self, offset: int, size: int) -> memoryview:
         end = offset + size
-        if end <= self.written:
-            return self.handle.read(offset, size)
         parts = []
         with self._lock:
             on_disk = min(self.written, end) - offset

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Sequence
 
-from fifokv import record
+from fifokv import aio, record
 from fifokv.catalog import Folder
 from fifokv.disk import Handle
 from fifokv.errors import Damaged, from_os_error
@@ -16,8 +16,10 @@ _GAP_BYTES = 16 * 2**10
 """Reading through a gap this small is cheaper than a second read."""
 _RUN_BYTES = 2**20
 
-_Wanted = tuple[int, int, int, int, int]
-"""A record's file, start, end and kind, and its place in the answer."""
+_Wanted = tuple[int, int, int, int, int, bytes, bytes]
+"""A record's file, start, end and kind, its place in the answer, its entry and its key."""
+_Run = list[_Wanted]
+_Values = list[bytes | None]
 
 
 class Reader:
@@ -27,7 +29,7 @@ class Reader:
         self._handles: dict[FileId, Handle] = {}
         self._lock = threading.Lock()
 
-    def values(self, log: Log, keys: Sequence[bytes], entries: Sequence[bytes | None]) -> list[bytes | None]:
+    def values(self, log: Log, keys: Sequence[bytes], entries: Sequence[bytes | None]) -> _Values:
         """The value of each entry that is live."""
         horizon_ms = log.horizon_ms()
         wanted: list[_Wanted] = []
@@ -35,19 +37,12 @@ class Reader:
             if entry:
                 number, offset, value_size, key_size, kind, time_ms, _ = ENTRY.unpack(entry)
                 if time_ms >= horizon_ms and kind != TOMBSTONE:
-                    wanted.append((number, offset, offset + HEAD_BYTES + key_size + value_size, kind, at))
-        values: list[bytes | None] = [None] * len(keys)
-        for run in _runs(wanted):
-            number, first = run[0][:2]
-            if (found := self._read(log, number, first, run[-1][2] - first)) is None:
-                continue
-            file, data = found
-            for _, start, end, kind, at in run:
-                entry = entries[at] or b""
-                stored = record.stored_value(data[start - first : end - first], entry, keys[at], file.salt)
-                if stored is None:
-                    raise Damaged(self._folder.path(file), f"the record at byte {start} fails its checksum")
-                values[at] = stored.tobytes() if kind == PLAIN else decompress(stored, kind)
+                    end = offset + HEAD_BYTES + key_size + value_size
+                    wanted.append((number, offset, end, kind, at, entry, keys[at]))
+        values: _Values = [None] * len(keys)
+        runs = _runs(wanted)
+        for first in range(0, len(runs), aio.DEPTH):  # A few at a time, as each keeps its file open.
+            self._read(log, runs[first : first + aio.DEPTH], values)
         return values
 
     def forget(self, file: FileId) -> None:
@@ -59,32 +54,49 @@ class Reader:
     def close(self) -> None:
         self._handles = {}
 
-    def _read(self, log: Log, number: int, offset: int, size: int) -> tuple[FileId, memoryview] | None:
+    def _read(self, log: Log, runs: list[_Run], values: _Values) -> None:
+        on_disk, reads = [], []
+        try:
+            for run in runs:
+                number, start, end = run[0][0], run[0][1], run[-1][2]
+                if recent := log.recent_file(number):
+                    file, handle = recent.id, recent.handle
+                    if not recent.is_on_disk(end):
+                        self._unpack(file, run, recent.read(start, end - start), values)
+                        continue
+                elif opened := self._open(log, number):
+                    file, handle = opened
+                else:
+                    continue
+                on_disk.append((file, run))
+                reads.append((handle, start, end - start))
+            results = self._folder.disk.read_many(reads)
+            for file, run in on_disk:
+                self._unpack(file, run, next(results), values)
+        except OSError as error:
+            raise Damaged(self._folder.path(file), f"it cannot be read ({error.strerror})") from error
+
+    def _unpack(self, file: FileId, run: _Run, data: memoryview, values: _Values) -> None:
+        first = run[0][1]
+        for _, start, end, kind, at, entry, key in run:
+            stored = record.stored_value(data[start - first : end - first], entry, key, file.salt)
+            if stored is None:
+                raise Damaged(self._folder.path(file), f"the record at byte {start} fails its checksum")
+            values[at] = stored.tobytes() if kind == PLAIN else decompress(stored, kind)
+
+    def _open(self, log: Log, number: int) -> tuple[FileId, Handle] | None:
         """None if the file has expired."""
-        for recent in log.recent:
-            if recent.id.number == number:
-                return recent.id, self._guarded(recent.id, recent.read, offset, size)
         if (summary := log.indexed.get(number)) is None:
             return None
         file = FileId(log.settings.id, number, summary.salt)
-        handle = self._handles.get(file) or self._open(log, file)
-        return (file, self._guarded(file, handle.read, offset, size)) if handle else None
-
-    def _guarded(self, file: FileId, read: record.Read, offset: int, size: int) -> memoryview:
-        try:
-            return memoryview(read(offset, size))
-        except OSError as error:
-            raise Damaged(
-                self._folder.path(file), f"byte {offset} cannot be read ({error.strerror})"
-            ) from error
-
-    def _open(self, log: Log, file: FileId) -> Handle | None:
+        if handle := self._handles.get(file):
+            return file, handle
         path = self._folder.path(file)
         try:
             handle = self._folder.disk.open(path, "read", direct=True)
         except FileNotFoundError:
             # Files expire oldest first, also under a process that only reads.
-            remaining = self._folder.files().get(file.table) if log.holds(file.number) else None
+            remaining = self._folder.files().get(file.table) if log.holds(number) else None
             if remaining and remaining[0] < file:
                 raise Damaged(path, "it is missing") from None
             return None
@@ -93,18 +105,16 @@ class Reader:
         with self._lock:
             if len(self._handles) >= self._max_open_files:
                 del self._handles[next(iter(self._handles))]
-            if file.number in log.indexed and not log.gone:
+            if number in log.indexed:
                 self._handles[file] = handle
-        return handle
+        return file, handle
 
 
-def _runs(wanted: list[_Wanted]) -> list[list[_Wanted]]:
-    if len(wanted) == 1:
-        return [wanted]
-    runs: list[list[_Wanted]] = []
+def _runs(wanted: list[_Wanted]) -> list[_Run]:
+    runs: list[_Run] = []
     run_file = run_start = run_end = -1
     for item in sorted(wanted):
-        number, start, end, _, _ = item
+        number, start, end = item[:3]
         if number != run_file or start - run_end > _GAP_BYTES or end - run_start > _RUN_BYTES:
             runs.append([])
             run_file, run_start = number, start

@@ -37,8 +37,11 @@ class RecoveredFile(RecentFile):
             pass  # The records themselves say all that the footer did.
         self._walk(header.durable_end, remains.get(file_id.salt, []))
 
+    def is_on_disk(self, end: int) -> bool:
+        return not self._tail or end <= self._tail_start
+
     def read(self, offset: int, size: int) -> memoryview:
-        if not self._tail or offset + size <= self._tail_start:
+        if self.is_on_disk(offset + size):
             return self.handle.read(offset, size)
         before = self.handle.read(offset, self._tail_start - offset) if offset < self._tail_start else b""
         start = offset - self._tail_start

@@ -14,10 +14,12 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+from xxhash import xxh3_64_intdigest as checksum
+
 from fifokv.batch import EARLIEST_MS
 from fifokv.disk import PAGE, Handle, whole_pages
 from fifokv.errors import Damaged, unknown_version
-from fifokv.record import ENTRY, checksum
+from fifokv.record import ENTRY
 
 VERSION = 1
 RECORDS_START = PAGE

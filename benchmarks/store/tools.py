@@ -1,0 +1,109 @@
+"""The outside yardsticks: fio for what the disk can do, and db_bench for RocksDB without Python."""
+
+import json
+import re
+import resource
+import subprocess
+import time
+from pathlib import Path
+from typing import Any
+
+from benchmarks.store.data import GIB, KIB, MIB
+from benchmarks.store.stores import CACHE_BYTES, WRITE_BUFFER_BYTES, Setup
+from benchmarks.store.workloads import GETS_PER_S, Figures, tail_figures
+
+_DB_BENCH_STYLES = {
+    "leveled": ["--level_compaction_dynamic_level_bytes", "--block_size=16384"],
+    "fifo": [
+        "--compaction_style=2",
+        "--fifo_compaction_max_table_files_size_mb=4000000",
+        "--fifo_compaction_allow_compaction=false",
+        "--block_size=16384",
+    ],
+    "blobdb": ["--level_compaction_dynamic_level_bytes", "--enable_blob_files", "--min_blob_size=0"],
+}
+
+
+def fio_write(path: Path, setup: Setup, total_bytes: int) -> Figures:
+    """Sequential direct writes, and then random direct reads of one value's size."""
+    cpu = _children_cpu_s()
+    [written] = _fio(path, *_fill(total_bytes))
+    cpu = _children_cpu_s() - cpu
+    [read] = _fio(path, *_random_reads(setup, total_bytes), "--number_ios=3000")
+    percentiles = read["read"]["clat_ns"]["percentile"]
+    return {
+        "MiB/s": written["write"]["bw_bytes"] / MIB,
+        "CPU s/GiB": cpu / (total_bytes / GIB),
+        "get p50 µs": percentiles["50.000000"] / 1e3,
+        "get p99 µs": percentiles["99.000000"] / 1e3,
+    }
+
+
+def fio_latency(path: Path, setup: Setup, seconds: float, write_mib_per_s: int) -> Figures:
+    _fio(path, *_fill(setup.live_bytes))
+    timed = ["--time_based", f"--runtime={seconds}"]
+    reads = [*_random_reads(setup, setup.live_bytes), f"--rate_iops={GETS_PER_S}", "--write_lat_log=reads"]
+    size = int(seconds * write_mib_per_s)
+    writes = ["--name=write", "--filename=new", "--rw=write", "--bs=1M", f"--size={size}M", "--fdatasync=256"]
+    _, written = _fio(path, *timed, *reads, *writes, f"--rate={write_mib_per_s}m")
+    lines = (path / "reads_lat.1.log").read_text().splitlines()
+    times_us = [int(line.split(",")[1]) / 1e3 for line in lines]
+    return {"MiB/s": written["write"]["bw_bytes"] / MIB, **tail_figures(times_us)}
+
+
+def db_bench(style: str, path: Path, setup: Setup, total_bytes: int) -> Figures:
+    count = total_bytes // setup.value_bytes
+    cpu, start = _children_cpu_s(), time.perf_counter()
+    output = _run(
+        path,
+        "db_bench",
+        "--benchmarks=filluniquerandom,flush,readrandom",
+        "--db=.",
+        f"--num={count}",
+        "--reads=100",
+        "--key_size=16",
+        f"--value_size={setup.value_bytes}",
+        f"--batch_size={max(1, min(MIB // setup.value_bytes, KIB))}",
+        "--compression_type=none",
+        "--compression_ratio=1",
+        "--bloom_bits=10",
+        f"--cache_size={CACHE_BYTES}",
+        f"--write_buffer_size={WRITE_BUFFER_BYTES}",
+        "--max_write_buffer_number=2",
+        "--max_background_jobs=4",
+        "--use_direct_io_for_flush_and_compaction",
+        "--seed=1",
+        *_DB_BENCH_STYLES[style],
+    )
+    seconds = time.perf_counter() - start
+    if not re.search(r"\((\d+) of \1 found\)", output):
+        raise SystemExit(f"db_bench did not find what it wrote:\n{output}")
+    return {
+        "MiB/s": total_bytes / MIB / seconds,
+        "CPU s/GiB": (_children_cpu_s() - cpu) / (total_bytes / GIB),
+    }
+
+
+def _fill(size: int) -> list[str]:
+    # The fastest of the engines, depths and block sizes that were tried on the reference machine.
+    tuning = ["--ioengine=libaio", "--iodepth=2", "--bs=2M"]
+    return ["--name=fill", "--filename=file", "--rw=write", f"--size={size}", "--end_fsync=1", *tuning]
+
+
+def _random_reads(setup: Setup, size: int) -> list[str]:
+    block = max(setup.value_bytes, 4 * KIB)
+    return ["--name=read", "--filename=file", "--rw=randread", f"--bs={block}", f"--size={size}"]
+
+
+def _fio(path: Path, *arguments: str) -> list[dict[str, Any]]:
+    return json.loads(_run(path, "fio", "--output-format=json", "--direct=1", *arguments))["jobs"]
+
+
+def _run(path: Path, *command: str) -> str:
+    path.mkdir(exist_ok=True)
+    return subprocess.run(command, cwd=path, check=True, capture_output=True, text=True).stdout
+
+
+def _children_cpu_s() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime

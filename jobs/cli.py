@@ -1,0 +1,25 @@
+"""The `fifojoin` command."""
+
+import sys
+
+import typer
+
+from jobs.commands import backfill, learning, service, setup
+from pipeline.errors import Failure
+
+app = typer.Typer(
+    help="Joins a recommender's feature and action logs into training data.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for commands in (service, backfill, setup, learning):
+    app.add_typer(commands.app)
+
+
+def main() -> None:
+    try:
+        app()
+    except Failure as failure:
+        print(failure, file=sys.stderr)
+        sys.exit(failure.exit_status)

@@ -1,0 +1,5 @@
+"""The command that joins files."""
+
+import typer
+
+app = typer.Typer()

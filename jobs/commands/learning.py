@@ -1,0 +1,5 @@
+"""The commands that train on the output."""
+
+import typer
+
+app = typer.Typer()

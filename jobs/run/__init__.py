@@ -1,0 +1,1 @@
+"""`fifojoin run`: the service."""

@@ -1,0 +1,208 @@
+"""The small facts of a worker's partitions, as ordered rows in one RocksDB.
+
+    key = partition u32 | kind u8 | time u64 | ...
+
+Each kind leads with a time, or with the start of a time bucket, so old rows go in one range deletion.
+"""
+
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import cast
+
+import rocksdict
+
+from pipeline.join.clock import NEVER
+
+_HEAD = struct.Struct(">IcQ")
+_PARTITION = struct.Struct(">I")
+_BIAS = 2**62  # keeps times before 1970 in order
+_STAMP = struct.Struct(">QQ")
+_MIB = 2**20
+
+Row = tuple[bytes, bytes]
+Stamp = tuple[int, int]  # a record's time and offset
+
+
+class RowsFailed(Exception):
+    """RocksDB cannot go on, as on a full disk, until it is opened again."""
+
+
+class RowsDamaged(RowsFailed):
+    """The rows cannot be trusted, and must be refilled from the logs."""
+
+
+def pack_stamp(time_ms: int, offset: int) -> bytes:
+    return _STAMP.pack(time_ms + _BIAS, offset)
+
+
+def unpack_stamp(data: bytes) -> Stamp:
+    """Reads the stamp that `data` ends with."""
+    biased_ms, offset = _STAMP.unpack_from(data, len(data) - _STAMP.size)
+    return biased_ms - _BIAS, offset
+
+
+def unpack_stamps(data: bytes) -> list[Stamp]:
+    return [(biased_ms - _BIAS, offset) for biased_ms, offset in _STAMP.iter_unpack(data)]
+
+
+def _translated(error: Exception) -> Exception:
+    # rocksdict raises plain Exception, with RocksDB's status as its text.
+    return RowsDamaged(error) if "Corruption" in str(error) else RowsFailed(error)
+
+
+class RowStore:
+    """Writes go through RocksDB's log, so whatever survives a crash is a prefix of them."""
+
+    def __init__(self, path: Path) -> None:
+        table = rocksdict.BlockBasedOptions()
+        table.set_bloom_filter(10, False)
+        table.set_block_cache(rocksdict.Cache(32 * _MIB))
+        table.set_cache_index_and_filter_blocks(True)
+        table.set_index_type(rocksdict.BlockBasedIndexType.two_level_index_search())
+        table.set_partition_filters(True)
+        options = rocksdict.Options(raw_mode=True)
+        options.set_block_based_table_factory(table)
+        options.set_write_buffer_size(16 * _MIB)
+        options.set_memtable_prefix_bloom_ratio(0.05)
+        options.set_memtable_whole_key_filtering(True)
+        options.set_compression_type(rocksdict.DBCompressionType.lz4())
+        options.set_max_open_files(128)
+        options.set_max_file_opening_threads(1)
+        options.set_keep_log_file_num(2)
+        options.set_max_log_file_size(_MIB)
+        options.set_max_manifest_file_size(16 * _MIB)
+        try:
+            self._db = rocksdict.Rdict(str(path), options, column_families={"default": options})
+        except Exception as error:
+            raise _translated(error) from error
+
+    def get(self, keys: list[bytes]) -> list[bytes | None]:
+        try:
+            return cast("list[bytes | None]", self._db.get(keys))  # type: ignore[arg-type]
+        except Exception as error:
+            raise _translated(error) from error
+
+    def scan(self, start: bytes, end: bytes) -> Iterator[Row]:
+        cursor = self._db.iter()
+        cursor.seek(start)
+        while cursor.valid() and (key := cursor.key()) < end:
+            yield key, cursor.value()
+            cursor.next()
+        try:
+            cursor.status()
+        except Exception as error:
+            raise _translated(error) from error
+
+    def write(self, rows: Iterable[Row] = (), delete: Iterable[tuple[bytes, bytes]] = ()) -> None:
+        batch = rocksdict.WriteBatch(raw_mode=True)
+        for start, end in delete:
+            batch.delete_range(start, end)
+        for key, value in rows:
+            batch.put(key, value)
+        try:
+            if not batch.is_empty():
+                self._db.write(batch)
+        except Exception as error:
+            raise _translated(error) from error
+
+    def drop(self, partition: int) -> None:
+        self.write(delete=[(_PARTITION.pack(partition), _PARTITION.pack(partition + 1))])
+
+    def close(self) -> None:
+        try:
+            self._db.close()
+        except Exception as error:
+            raise _translated(error) from error
+
+
+class Kind:
+    """The rows of one kind in one partition."""
+
+    def __init__(self, store: RowStore, partition: int, tag: bytes, bucket_ms: int) -> None:
+        self._store, self._partition, self._tag, self._bucket_ms = store, partition, tag, bucket_ms
+        self._dropped_before_ms = NEVER
+
+    def at(self, time_ms: int) -> bytes:
+        return _HEAD.pack(self._partition, self._tag, time_ms + _BIAS)
+
+    def bucket(self, time_ms: int) -> bytes:
+        return self.at(time_ms - time_ms % self._bucket_ms)
+
+    def buckets(self, from_ms: int, through_ms: int) -> list[bytes]:
+        starts = range(from_ms - from_ms % self._bucket_ms, through_ms + 1, self._bucket_ms)
+        return [self.at(start_ms) for start_ms in starts]
+
+    def lookup(self, keys: Sequence[bytes], from_ms: int, through_ms: int) -> dict[bytes, bytes]:
+        """For each key that has rows in the buckets of this time range, their values end to end."""
+        found: dict[bytes, bytes] = {}
+        for bucket in self.buckets(from_ms, through_ms):
+            values = self._store.get([bucket + key for key in keys])
+            if any(values):
+                found |= {k: found.get(k, b"") + v for k, v in zip(keys, values, strict=True) if v}
+        return found
+
+    def lookup_near(
+        self, keys: Sequence[bytes], times_ms: Sequence[int], before_ms: int, after_ms: int
+    ) -> dict[bytes, bytes]:
+        """As `lookup`, around each key's own time. It may find more than was asked for."""
+        if not keys:
+            return {}
+        if max(times_ms) - min(times_ms) <= self._bucket_ms:
+            return self.lookup(list(dict.fromkeys(keys)), min(times_ms) - before_ms, max(times_ms) + after_ms)
+        groups: dict[int, list[tuple[bytes, int]]] = {}
+        for key, time_ms in zip(keys, times_ms, strict=True):
+            groups.setdefault(time_ms // self._bucket_ms, []).append((key, time_ms))
+        found: dict[bytes, bytes] = {}
+        for group in groups.values():
+            near = self.lookup_near([key for key, _ in group], [ms for _, ms in group], before_ms, after_ms)
+            found |= {key: found.get(key, b"") + value for key, value in near.items()}
+        return found
+
+    def note(self, sightings: Sequence[tuple[bytes, Stamp]]) -> list[Row]:
+        """The rows that add each stamp to those already listed under its key."""
+        keys = [self.bucket(stamp[0]) + key for key, stamp in sightings]
+        rows = {key: value or b"" for key, value in zip(keys, self._store.get(keys), strict=True)}
+        for key, (_, stamp) in zip(keys, sightings, strict=True):
+            if stamp not in unpack_stamps(rows[key]):
+                rows[key] += pack_stamp(*stamp)
+        return list(rows.items())
+
+    def is_empty(self) -> bool:
+        return next(self._store.scan(self.at(NEVER), self.at(-NEVER)), None) is None
+
+    def drop_before(self, time_ms: int) -> None:
+        time_ms -= time_ms % self._bucket_ms
+        if time_ms > self._dropped_before_ms:
+            self._store.write(delete=[(self.at(self._dropped_before_ms), self.at(time_ms))])
+            self._dropped_before_ms = time_ms
+
+
+class Queue(Kind):
+    """Rows that come due in the order of their stamps."""
+
+    def __init__(self, store: RowStore, partition: int, tag: bytes, bucket_ms: int) -> None:
+        super().__init__(store, partition, tag, bucket_ms)
+        self._prefix = self.at(0)[:-8]
+        self._earliest: Stamp = (NEVER, 0)  # no row is below this, which spares most scans
+
+    def rows(self, entries: Sequence[tuple[Stamp, bytes]]) -> list[Row]:
+        if entries:
+            self._earliest = min(self._earliest, min(entries)[0])
+        prefix, pack = self._prefix, _STAMP.pack
+        return [(prefix + pack(time_ms + _BIAS, offset), value) for (time_ms, offset), value in entries]
+
+    def take(self, start: Stamp, end: Stamp, limit: int) -> tuple[list[tuple[Stamp, bytes]], Stamp]:
+        """Up to `limit` rows from `start` and below `end` that no call took before, and where they end."""
+        start = max(start, self._earliest)
+        if start >= end:
+            return [], end
+        taken: list[tuple[Stamp, bytes]] = []
+        self._earliest = (-NEVER, 0)
+        for key, value in self._store.scan(self._prefix + pack_stamp(*start), self.at(-NEVER)):
+            stamp = unpack_stamp(key)
+            if stamp >= end or len(taken) == limit:
+                self._earliest = stamp
+                break
+            taken.append((stamp, value))
+        return taken, min(end, self._earliest)

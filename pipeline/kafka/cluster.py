@@ -1,0 +1,144 @@
+"""What the job asks of the cluster itself: its topics, their offsets and the members of its group."""
+
+import logging
+import time
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Future
+from typing import Any, NamedTuple, TypeVar
+
+from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec
+
+from pipeline.errors import Failure, UsageError
+
+_T = TypeVar("_T")
+TIMEOUT_S = 5.0
+
+client_log = logging.getLogger("librdkafka")
+client_log.addHandler(logging.NullHandler())
+client_log.propagate = False  # It repeats itself many times a second; the worker reports what matters.
+
+
+def client_settings(
+    user: Mapping[str, Any], defaults: Mapping[str, Any] | None = None, fixed: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """The user's settings override our defaults, but not those that correctness rests on."""
+    common = {"logger": client_log, "log_level": 3, "reconnect.backoff.max.ms": 1000}
+    return {**common, **(defaults or {}), **user, **(fixed or {})}
+
+
+class Topic(NamedTuple):
+    id: str
+    partitions: int
+
+
+class Member(NamedTuple):
+    id: str
+    host: str
+    partitions: frozenset[int]
+
+
+class Cluster:
+    """Each call raises OSError within seconds if the cluster does not answer."""
+
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        self._servers = settings.get("bootstrap.servers")
+        self._last_error = ""
+        try:
+            self._admin = AdminClient(client_settings(settings, fixed={"error_cb": self._note_error}))
+        except KafkaException as error:
+            raise UsageError(
+                f"[kafka] cannot be used: {_without_secrets(error.args[0].str(), settings)}"
+            ) from None
+
+    def topic(self, name: str) -> Topic | None:
+        future = self._admin.describe_topics(TopicCollection([name]), request_timeout=TIMEOUT_S)[name]
+        found = self._result(future, KafkaError.UNKNOWN_TOPIC_OR_PART)
+        return Topic(str(found.topic_id), len(found.partitions)) if found else None
+
+    def topic_names(self) -> list[str]:
+        try:
+            return [name for name in self._admin.list_topics(timeout=TIMEOUT_S).topics if name[:2] != "__"]
+        except KafkaException as error:
+            raise self._unreachable(error.args[0]) from None
+
+    def bounds(self, topic: str, partitions: Iterable[int]) -> dict[int, tuple[int, int]]:
+        """Each partition's oldest offset, and its end as far as transactions have finished."""
+        partitions = list(partitions)
+        low = self._offsets(topic, partitions, OffsetSpec.earliest(), IsolationLevel.READ_COMMITTED)
+        end = self._offsets(topic, partitions, OffsetSpec.latest(), IsolationLevel.READ_COMMITTED)
+        return {partition: (low[partition], end[partition]) for partition in partitions}
+
+    def high_watermarks(self, topic: str, partitions: Iterable[int]) -> dict[int, int]:
+        """Each partition's end, open transactions included."""
+        return self._offsets(topic, partitions, OffsetSpec.latest(), IsolationLevel.READ_UNCOMMITTED)
+
+    def offset_at(self, topic: str, partition: int, time_ms: int) -> int | None:
+        spec = OffsetSpec.for_timestamp(max(time_ms, 0))
+        offset = self._offsets(topic, [partition], spec, IsolationLevel.READ_COMMITTED)[partition]
+        return offset if offset >= 0 else None
+
+    def members(self, group: str) -> list[Member]:
+        found = self._result(self._admin.describe_consumer_groups([group], request_timeout=TIMEOUT_S)[group])
+        return [
+            Member(m.group_instance_id, m.host, frozenset(p.partition for p in m.assignment.topic_partitions))
+            for m in found.members
+        ]
+
+    def max_message_bytes(self, topic: str) -> int:
+        [future] = self._admin.describe_configs(
+            [ConfigResource("topic", topic)], request_timeout=TIMEOUT_S
+        ).values()
+        return int(self._result(future)["max.message.bytes"].value)
+
+    def ensure_topic(self, name: str, partitions: int, config: dict[str, str]) -> int:
+        """Creates the topic unless it exists. Returns its number of partitions."""
+        if found := self.topic(name):
+            return found.partitions
+        wanted = NewTopic(name, partitions, -1, config=config)
+        self._result(
+            self._admin.create_topics([wanted], request_timeout=TIMEOUT_S)[name],
+            KafkaError.TOPIC_ALREADY_EXISTS,
+        )
+        deadline = time.monotonic() + TIMEOUT_S
+        while not (found := self.topic(name)):
+            if time.monotonic() > deadline:
+                raise OSError(f'Kafka has not finished creating topic "{name}"')
+            time.sleep(0.05)
+        return found.partitions
+
+    def _offsets(
+        self, topic: str, partitions: Iterable[int], spec: Any, level: IsolationLevel
+    ) -> dict[int, int]:
+        wanted = {TopicPartition(topic, partition): spec for partition in partitions}
+        futures = self._admin.list_offsets(wanted, isolation_level=level, request_timeout=TIMEOUT_S)
+        return {place.partition: self._result(future).offset for place, future in futures.items()}
+
+    def _result(self, future: "Future[_T]", harmless: int | None = None) -> Any:
+        try:
+            return future.result(2 * TIMEOUT_S)
+        except TimeoutError:
+            raise self._unreachable(KafkaError(KafkaError._TIMED_OUT)) from None
+        except KafkaException as failure:
+            error = failure.args[0]
+            if error.code() == harmless:
+                return None
+            if error.name().endswith("AUTHORIZATION_FAILED"):
+                raise Failure(f"Kafka refused access: {error.str()}\nGrant it to the job's user.") from None
+            raise self._unreachable(error) from None
+
+    def _unreachable(self, error: KafkaError) -> OSError:
+        self._admin.poll(0)  # Delivers the cause, such as a refused connection or password.
+        cause = self._last_error if error.code() in (KafkaError._TIMED_OUT, KafkaError._TRANSPORT) else ""
+        return OSError(f"Kafka at {self._servers}: {cause or error.str()}")
+
+    def _note_error(self, error: KafkaError) -> None:
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:
+            self._last_error = error.str()
+
+
+def _without_secrets(text: str, settings: Mapping[str, Any]) -> str:
+    for name, value in settings.items():
+        if value and any(word in name for word in ("password", "secret", "key", "jaas", "config")):
+            text = text.replace(str(value), "...")
+    return text

@@ -1,0 +1,184 @@
+"""A worker's main loop, for as long as its store stays open."""
+
+import logging
+import time
+from collections.abc import Callable
+
+from pipeline.errors import Failure
+from pipeline.join.clock import NEVER
+from pipeline.join.core import clock_reading
+from pipeline.join.first_records import FirstRecords
+from pipeline.kafka.group import Group
+from pipeline.kafka.inputs import Topics, time_of
+from pipeline.model import SIDES, Side
+from pipeline.output.compatibility import check_inputs
+from pipeline.worker.holdings import Holdings
+from pipeline.worker.idleness import Idleness
+from pipeline.worker.partition import Partition, Shared
+from pipeline.worker.plan import Plan
+from pipeline.worker.probe import Answer, Probe
+from pipeline.worker.room import Room
+from pipeline.worker.status import Status, combined, status_of
+
+log = logging.getLogger(__name__)
+
+_WAIT_S = 0.005
+_TEND_S = 0.02
+_REPORT_S = 0.1
+_CLOSING_S = 0.05  # the longest that one partition's closing windows keep the loop
+
+
+class Loop:
+    def __init__(
+        self, plan: Plan, shared: Shared, topics: Topics, group: Group, probe: Probe, holdings: Holdings
+    ) -> None:
+        self._plan, self._shared, self._topics = plan, shared, topics
+        self._group, self._probe, self._holdings = group, probe, holdings
+        self._idleness, self._room = Idleness(plan.job), Room(plan.job, plan.workers)
+        self._first = {side: FirstRecords(plan.job, shared.formats, side) for side in SIDES if plan.is_new}
+        self._closing: set[Partition] = set()  # those with more windows due
+        self._answer: Answer | None = None
+        self._reported_offsets: list[tuple[str, int, int]] = []
+        self._problems: dict[str, str] = {}
+
+    def run(self, should_stop: Callable[[], bool], report: Callable[[Status], None]) -> None:
+        tend_s = report_s = 0.0
+        was_busy = False
+        while not should_stop():
+            if self._closing:  # Reading more would only add to what the store has to hold.
+                for partition in list(self._closing):
+                    with self._holdings.guard(partition):
+                        self._advance(partition)
+            else:
+                was_busy = self._read("actions", 0) | self._read("features", 0 if was_busy else _WAIT_S)
+            if (now_s := time.monotonic()) >= tend_s:
+                tend_s = now_s + _TEND_S
+                self._tend()
+                if now_s >= report_s:
+                    report_s = now_s + _REPORT_S
+                    report(self.status())
+                    if self._plan.ends and self._holdings.is_done():
+                        return
+
+    def status(self) -> Status:
+        ends = self._plan.ends or (self._answer.ends if self._answer else {})
+        own = Status(
+            self._holdings.past_counts, problems={*self._problems.values(), *self._holdings.problems.values()}
+        )
+        own.gauges.update({f"silent.{side}": 1 for side in self._idleness.silent})
+        stats = self._shared.store.features.stats()
+        own.gauges.update(
+            {"store.bytes": stats.disk_bytes, "store.files": stats.files, "problems": len(own.problems)}
+        )
+        return combined(
+            [own, *(status_of(partition, ends) for partition in self._holdings.partitions.values())]
+        )
+
+    def _read(self, side: Side, wait_s: float) -> bool:
+        got_any = False
+        for partition, batch, reached in self._holdings.intake.poll(side, wait_s):
+            got_any = True
+            with self._holdings.guard(partition):
+                if (first := self._first.get(side)) and not first.passed:
+                    first.see(batch.records)
+                partition.feed(side, batch.records, reached, time.time_ns() // 10**6)
+                if batch.is_gone:
+                    self._skip_lost(partition, side)
+                self._advance(partition)
+        return got_any
+
+    def _advance(self, partition: Partition) -> None:
+        self._closing.discard(partition)
+        entry = partition.entry
+        is_held = self._holdings.partitions.get(partition.number) is partition
+        if not (is_held and partition.is_live and entry and entry.state == "running"):
+            return
+        at_end = partition.wanted("features") is None and partition.wanted("actions") is None
+        deadline_s = time.monotonic() + _CLOSING_S
+        while not partition.advance(to_the_end=at_end and self._plan.close_windows):
+            if time.monotonic() > deadline_s:
+                self._closing.add(partition)
+                break
+        if at_end and partition not in self._closing:
+            partition.commit(self._plan.final_state)
+        else:
+            partition.commit_if_due(hurry=not self._holdings.intake.has_room)
+
+    def _tend(self) -> None:
+        holdings = self._holdings
+        shortage = self._room.shortage(self._shared.store, holdings.partitions.values())
+        holdings.intake.has_room = shortage is None
+        self._note("room", shortage and f"Not reading features, because {shortage}.")
+        holdings.update()
+        live = [partition for partition in holdings.partitions.values() if partition.is_live]
+        try:
+            if answer := self._probe.poll(self._idleness.waits_for, [partition.number for partition in live]):
+                self._take(answer, live)
+        except OSError as error:
+            self._note("kafka", f"Waiting for {error}")
+        for partition in live:
+            with holdings.guard(partition):
+                self._advance(partition)
+
+    def _take(self, answer: Answer, live: list[Partition]) -> None:
+        self._answer, now_ms = answer, time.time_ns() // 10**6
+        self._note("kafka", None)
+        offsets = [
+            (topic, partition.number, partition.entry.position.of(side).offset)
+            for partition in live
+            if partition.entry
+            for side, topic in self._topics.names.items()
+        ]
+        if offsets != self._reported_offsets:
+            self._group.report(offsets)
+            self._reported_offsets = offsets
+        if self._plan.ends:
+            return
+        if answer.members is not None:
+            self._holdings.standbys.update(answer.members)
+        for side, number, record in answer.tails:
+            if (time_ms := time_of(self._shared.formats, side, record)) is not None:
+                self._idleness.tails_ms[side][number] = clock_reading(time_ms, record, now_ms)
+        self._idleness.update(answer.ends, answer.asked_s, live, now_ms)
+        for side in SIDES:
+            text = (
+                f'Topic "{self._topics.names[side]}" is silent while the other flows, so its clock is held.'
+            )
+            self._note(side, text if side in self._idleness.silent else None)
+
+    def _skip_lost(self, partition: Partition, side: Side) -> None:
+        """Kafka does not have the offset that the partition needs next."""
+        self._holdings.intake.stop(side, partition.number)
+        check_inputs(self._plan.job, self._plan.inputs, self._topics.describe())
+        topic, number, offset = self._topics.names[side], partition.number, partition.cursor[side]
+        low, end = self._topics.cluster.bounds(topic, [number])[number]
+        where = f'"{topic}" [{number}]'
+        if offset > end:
+            raise Failure(
+                f"{where} ends at offset {end}, but this job has read up to {offset}: Kafka "
+                f"has lost records.\n"
+                "Start a new job: give it another name, store and output, and set `start` under [join]."
+            )
+        if offset >= low:
+            return
+        has_begun = partition.join.position.counts[f"{side}.read"] > 0
+        if has_begun and not self._plan.accept_data_loss:
+            raise Failure(
+                f"Kafka has deleted offsets {offset} to {low - 1} of {where}, which the job still needs.\n"
+                "To go on without them, run it once with --accept-data-loss. Then raise the "
+                "topic's retention."
+            )
+        log.warning(
+            "Going on without offsets %d to %d of %s, which Kafka has deleted.", offset, low - 1, where
+        )
+        partition.skip_lost(
+            side, low, self._topics.first_action_ms(number, low) if side == "actions" else NEVER
+        )
+
+    def _note(self, subject: str, problem: str | None) -> None:
+        """Logs a problem when it begins and when it ends."""
+        if problem and subject not in self._problems:
+            log.warning("%s", problem)
+            self._problems[subject] = problem
+        elif not problem and subject in self._problems:
+            log.info("No longer so: %s", self._problems.pop(subject))

@@ -1,0 +1,74 @@
+"""What one run of a job is to do, settled once for all of a machine's workers."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass
+
+import msgspec
+
+from pipeline.errors import Failure
+from pipeline.job import Job
+from pipeline.kafka.inputs import Topics
+from pipeline.model import SIDES, Side
+from pipeline.output.commit_log import CommitLog
+from pipeline.output.destination import Destination, open_destination
+from pipeline.output.entry import Entry, Inputs, State
+from pipeline.records import formats_for, parse_spec
+
+
+@dataclass(frozen=True)
+class Plan:
+    job: Job
+    inputs: Inputs
+    is_new: bool  # nothing has been read yet
+    workers: int = 1
+    ends: Mapping[Side, Mapping[int, int]] | None = None  # where to stop; None to go on for ever
+    close_windows: bool = False
+    accept_data_loss: bool = False
+
+    @property
+    def final_state(self) -> State:
+        return "complete" if self.close_windows else "drained"
+
+    def ends_of(self, partition: int) -> dict[Side, int] | None:
+        return {side: self.ends[side][partition] for side in SIDES} if self.ends else None
+
+    def has_reached_end(self, entry: Entry | None) -> bool:
+        if not (entry and self.ends) or (self.close_windows and entry.state != "complete"):
+            return False
+        return all(entry.position.of(side).offset >= self.ends[side][entry.partition] for side in SIDES)
+
+    def is_finished(self, entry: Entry | None) -> bool:
+        """As `has_reached_end`, and no window that was due is left open."""
+        return entry is not None and entry.state in ("drained", "complete") and self.has_reached_end(entry)
+
+
+def prepare_output(job: Job, destination: Destination, partitions: int) -> None:
+    destination.prepare(partitions, msgspec.json.format(msgspec.json.encode(parse_spec(job))) + b"\n")
+
+
+def make_plan(
+    job: Job,
+    workers: int = 1,
+    stop_at_end: bool = False,
+    close_windows: bool = False,
+    accept_data_loss: bool = False,
+) -> Plan:
+    """Checks the job against the cluster and its output. Raises Failure if it cannot run."""
+    topics = Topics(job, formats_for(job))
+    try:
+        inputs = topics.describe()
+        ends = topics.ends(inputs.partitions) if stop_at_end else None
+    except OSError as error:
+        raise Failure(f'Cannot reach {error}\nCheck "bootstrap.servers" and the rest of [kafka].') from None
+    try:
+        with closing(open_destination(job)) as destination:
+            logs = [CommitLog(job, inputs, destination, number, "") for number in range(inputs.partitions)]
+            entries = [log.latest() for log in logs]
+            is_new = not any(entry and entry.position.counts for entry in entries)
+            if is_new:
+                topics.check_first_records(inputs.partitions)
+            prepare_output(job, destination, inputs.partitions)
+    except OSError as error:
+        raise Failure(f"Cannot use the output: {error}\nCheck the settings under [output].") from None
+    return Plan(job, inputs, is_new, workers, ends, close_windows, accept_data_loss)

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from pipeline.job import FieldType, Job
 from pipeline.model import Pieces, Subject
+from pipeline.records.fields import DeclaredFields
 from pipeline.records.hook import Hook
 from pipeline.records.requests import Contents
 from pipeline.records.spec import label_type
@@ -35,6 +36,7 @@ class ExampleWriter:
         self._corrects = job.join.correct_until_ms is not None
         self._hook = Hook(job) if job.output.transform else None
         self._item_fields = _columns(job.features.item_fields)
+        self._encode_item = DeclaredFields(job.features.item_fields).encode
         self._action_fields = _columns(job.actions.fields)
         labels = {label.name: label_type(label) for label in job.labels}
         self._outcomes = _columns(labels | {"sample_weight": "float"})
@@ -58,7 +60,7 @@ class ExampleWriter:
         pieces = [identity, self._outcome_entries(subject.correction, subject.weight, *subject.labels)]
         if subject.item:
             pieces.append(_ITEM.wrap(encode_string(subject.item)))
-            _add_entries(pieces, self._item_fields, request.items[subject.item])
+            _add_entries(pieces, self._item_fields, self._encode_item(request.items[subject.item]))
         if subject.fields:
             _add_entries(pieces, self._action_fields, subject.fields)
         if subject.action_time_ms is not None:
@@ -76,7 +78,8 @@ class ExampleWriter:
         for item in ids:
             subject = waiting.pop(item, unwritten)
             outcome = self._outcome_features(subject.weight, *subject.labels)
-            rows.append((encode_string(item), *request.items[item], *(subject.fields or no_fields), *outcome))
+            own = self._encode_item(request.items[item])
+            rows.append((encode_string(item), *own, *(subject.fields or no_fields), *outcome))
         columns = [(_ITEM, "string"), *self._item_fields, *self._action_fields, *self._outcomes]
         entries = [
             entry.wrap(_steps(features, EMPTY[field_type]))

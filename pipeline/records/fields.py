@@ -70,3 +70,18 @@ class DeclaredFields:
         except Unusable as error:
             raise Unusable(f'field "{name}": {error}') from None
         return features
+
+    def check(self, records: list[Decoded]) -> None:
+        """Raises what `encode` would for any of the records, at the cost of one call a field."""
+        for name, encode in self._encoders:
+            column = []
+            for record in records:
+                value = lookup(record, name)
+                if type(value) is list:
+                    column += value
+                elif value is not None:
+                    column.append(value)
+            try:
+                encode(column)
+            except Unusable as error:
+                raise Unusable(f'item field "{name}": {error}') from None

@@ -51,7 +51,7 @@ class Hook:
         except Unusable as error:
             raise Unusable(f"{self._name} returned an example that cannot be written: {error}") from None
         except Exception as error:
-            raise Unusable(f"{self._name} raised {type(error).__name__}: {error}") from None
+            raise Unusable(f"{self._name} raised {error!r:.500}") from None
 
     def _unpack(self, serialized: bytes) -> dict[str, _Before]:
         example, found = SequenceExample.FromString(serialized), {}
@@ -84,7 +84,8 @@ class Hook:
         for name in self._required:
             if after.get(name) is None:
                 raise Unusable(f'"{name}" is gone, and trainers rely on it')
-        features, lists = [], []
+        features: list[bytes] = []
+        lists: list[bytes] = []
         for name, value in after.items():
             if value is None:
                 continue
@@ -92,12 +93,14 @@ class Hook:
                 is_sequence, entry = self._entry(name, _plain(value), before.get(name))
             except Unusable as error:
                 raise Unusable(f"feature {shown(name)}: {error}") from None
-            lists.append(entry) if is_sequence else features.append(entry)
+            (lists if is_sequence else features).append(entry)
         context = FEATURES.wrap(b"".join(features))
         return (context, FEATURE_LISTS.wrap(b"".join(lists))) if lists else (context,)
 
     def _entry(self, name: Any, value: Any, before: _Before | None) -> tuple[bool, bytes]:
         """Whether it is a feature list, and its bytes."""
+        if before and before.sequence and type(value) is list:
+            value = [_plain(step) for step in value]
         if before and value == before.value:
             return before.sequence, before.entry
         if type(name) is not str:

@@ -4,28 +4,27 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from google.protobuf.message import DecodeError
-from google.protobuf.unknown_fields import UnknownFieldSet
 from msgspec import Struct
 
 from pipeline.job import Features, Job
 from pipeline.job.settings import PASSED_THROUGH
 from pipeline.model import Unusable
-from pipeline.records.decoders import DecoderFactory
 from pipeline.records.decoders.example import MALFORMED
-from pipeline.records.fields import DeclaredFields, Shape, lookup
+from pipeline.records.fields import DeclaredFields, Decoded, DecoderFactory, Shape, lookup
 from pipeline.records.limits import MAX_ITEMS
 from pipeline.records.messages import TYPE_OF_KIND, SequenceExample, contents
 from pipeline.records.values import as_id, shown
 from pipeline.records.wire import FEATURES, Prefixes, entry_prefixes
 
-_NO_ITEMS: dict[bytes, Sequence[bytes | None]] = {b"": ()}
+_NO_FIELDS: Decoded = {}
+_NO_ITEMS = {b"": _NO_FIELDS}
 
 
 class Contents(Struct, gc=False):
     """What a feature record gives to its examples."""
 
     shared: tuple[bytes, ...]  # a serialized example, in pieces
-    items: dict[bytes, Sequence[bytes | None]]  # by id, a serialized Feature for each of item_fields
+    items: dict[bytes, Decoded]  # by id; checked, but encoded only for those that are written
     listed: Sequence[bytes] | None = None  # the ids that a passed-through record lists, repeats included
 
 
@@ -61,7 +60,7 @@ class _FieldReader:
         items = self._items_of(lookup(record, self._log.items)) if self._log.items else _NO_ITEMS
         return Contents((FEATURES[len(entries)], entries), items)
 
-    def _items_of(self, listed: Any) -> dict[bytes, Sequence[bytes | None]]:
+    def _items_of(self, listed: Any) -> dict[bytes, Decoded]:
         item_key = self._log.item_key
         if listed is None:
             return {}
@@ -70,17 +69,15 @@ class _FieldReader:
         if not item_key:
             if listed and type(listed[0]) is dict:
                 raise Unusable("the items are objects; set item_key to the field that holds their id")
-            return dict.fromkeys(_item_ids(listed), ())
+            return dict.fromkeys(_item_ids(listed), _NO_FIELDS)
         _check_count(listed)
-        items: dict[bytes, Sequence[bytes | None]] = {}
-        source, encode = f'id field "{item_key}"', self._item_fields.encode
-        for position, item in enumerate(listed, start=1):
-            try:
-                if type(item) is not dict:
-                    raise Unusable(f"{shown(item)} is not an object; remove item_key for a list of ids")
-                items.setdefault(as_id(lookup(item, item_key), source), encode(item))
-            except Unusable as error:
-                raise Unusable(f"item {position}: {error}", error.reason) from None
+        items: dict[bytes, Decoded] = {}
+        source = f'an item\'s id field "{item_key}"'
+        for item in listed:
+            if type(item) is not dict:
+                raise Unusable(f"the item {shown(item)} is not an object; remove item_key for a list of ids")
+            items.setdefault(as_id(lookup(item, item_key), source), item)
+        self._item_fields.check(listed)
         return items
 
 
@@ -92,14 +89,8 @@ class _PassedReader:
         self._added = [*job.join_features, *job.actions.fields, *(label.name for label in job.labels)]
 
     def read(self, value: bytes) -> Contents:
-        try:
-            example = SequenceExample.FromString(value)
-        except DecodeError:
-            raise Unusable(MALFORMED) from None
-        # Almost any protobuf message parses as any other, with its fields unknown.
-        if len(UnknownFieldSet(example)) or len(UnknownFieldSet(context := example.context)):
-            raise Unusable(MALFORMED)
-        features, lists = context.feature, {}
+        example, value = _parse_strictly(value)
+        features, lists = example.context.feature, {}
         if example.HasField("feature_lists"):
             if self._log.format == "example":
                 raise Unusable('the record is a SequenceExample; set format = "sequence_example"')
@@ -108,7 +99,7 @@ class _PassedReader:
         if not self._log.items:
             return Contents((value,), _NO_ITEMS)
         ids = _item_ids(_values_under(self._log.items, features, lists))
-        return Contents((value,), dict.fromkeys(ids, ()), ids)
+        return Contents((value,), dict.fromkeys(ids, _NO_FIELDS), ids)
 
     def _check_names(self, features: Any, lists: Any) -> None:
         for name in self._added:
@@ -118,6 +109,22 @@ class _PassedReader:
             kind = features[name].WhichOneof("kind") if name in features else None
             if kind and TYPE_OF_KIND[kind] != declared:
                 raise Unusable(f'feature "{name}" is declared as {declared}, but holds {TYPE_OF_KIND[kind]}')
+
+
+def _parse_strictly(value: bytes) -> tuple[Any, bytes]:
+    """The message, and the bytes to pass on. Unlike protobuf, TensorFlow fails on a field it does not know."""
+    try:
+        example = SequenceExample.FromString(value)
+    except DecodeError:
+        raise Unusable(MALFORMED) from None
+    example.DiscardUnknownFields()
+    known = example.SerializeToString()
+    if len(known) == len(value):
+        return example, value
+    if SequenceExample.FromString(value).ByteSize() != len(known):
+        raise Unusable(MALFORMED)
+    # Valid but unusual, as with a name given twice or a list in two parts. TensorFlow misreads some of these.
+    return example, known
 
 
 def _values_under(name: str, features: Any, lists: Any) -> list[Any]:

@@ -47,6 +47,8 @@ _RESPELLINGS = [
     ),
     # Web servers put a colon between the date and the time.
     (re.compile(r"(/[0-9]{4}):"), r"\1 "),
+    # Chinese and Japanese dates.
+    (re.compile(r"([0-9]{4})年([0-9]+)月([0-9]+)日"), r"\1-\2-\3 "),
 ]
 
 

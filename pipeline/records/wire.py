@@ -1,4 +1,4 @@
-"""Writes the bytes of an Example or a SequenceExample. N{...} is protobuf field N: a tag, a size, the contents.
+"""The bytes of an Example or a SequenceExample. N{...} is protobuf field N: a tag, a size, the contents.
 
     example       1{ entry ... }  2{ entry ... }      features or context, then feature lists
     entry         1{ 1{name} 2{feature or steps} }
@@ -9,6 +9,7 @@ Two examples laid end to end parse as their merge, so the join's features are ap
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 from struct import Struct
 from struct import error as StructError
 from typing import Any
@@ -107,17 +108,19 @@ def encode_float(value: Any) -> bytes | None:
         return None if number is None else _ONE_FLOAT + _pack_float(number)
     packed = _pack_if_finite(value)
     if packed is None:
-        packed = _pack_floats([number for number in map(as_float, value) if number is not None])
+        numbers = [number for number in map(as_float, value) if number is not None]
+        packed = _float_packer(len(numbers))(*numbers)
     return _PACKED_FLOATS.wrap(packed) if packed else EMPTY["float"]
 
 
-def _pack_floats(numbers: list[float]) -> bytes:
-    return Struct(f"<{len(numbers)}f").pack(*numbers)
+@lru_cache(maxsize=1024)
+def _float_packer(count: int) -> Callable[..., bytes]:
+    return Struct(f"<{count}f").pack
 
 
 def _pack_if_finite(values: list[Any]) -> bytes | None:
     try:
-        packed = _pack_floats(values)
+        packed = _float_packer(len(values))(*values)
     except (StructError, OverflowError):
         return None
     # The last byte of a NaN or an infinity is the sign and seven ones.

@@ -1,6 +1,5 @@
 """One decoder a format. Each turns a payload into the dicts and lists that `fields.lookup` searches."""
 
-from collections.abc import Callable
 from functools import partial
 
 from pipeline.job import Job, Log

@@ -11,7 +11,7 @@ from pipeline.records.fields import Decoded, Decoder, Shape, lookup
 
 _END_BYTES = 512
 _STRING = rb'"(?:[^"\\]++|\\.)*+"'
-_MEMBER = rb'\s*+%s\s*+:\s*+(?:%s|[-+.\w]++|\{(?:%s|[^"{}\[]++)*+\})\s*+' % (_STRING, _STRING, _STRING)
+_MEMBER = rb'\s*+%s\s*+:\s*+(?:%s|[-+.\w]++|\{(?:%s|[^"{}\[\\]++)*+\})\s*+' % (_STRING, _STRING, _STRING)
 _FIRST_MEMBERS = re.compile(rb"\s*+\{%s(?:,%s)*(?=,)" % (_MEMBER, _MEMBER))
 _LAST_MEMBERS = re.compile(rb",(%s(?:,%s)*+\})\s*+\Z" % (_MEMBER, _MEMBER))
 

@@ -69,7 +69,8 @@ class Registry(Generic[Compiled]):
         except Exception as error:
             raise Failure(
                 f"The schema registry did not give schema {schema_id}: {type(error).__name__}: "
-                f"{self._without_secrets(error)}. Check that it is up, and [schema_registry] in {self._job.path}."
+                f"{self._without_secrets(error)}. "
+                f"Check that it is up, and [schema_registry] in {self._job.path}."
             ) from None
         if schema is None:
             raise Unusable(f"the schema registry has no schema {schema_id}")

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Self
 
 from confluent_kafka import KafkaException, TopicPartition
-from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
 from devtools import maven, server
@@ -112,6 +112,12 @@ class Broker:
             raise RuntimeError("The broker is not running.")
         return self._process.pid
 
+    @property
+    def data_folder(self) -> Path:
+        if self._folder is None:
+            raise RuntimeError("The broker has not been started.")
+        return self._folder / "data"
+
     def start(self) -> None:
         """Returns once the broker serves requests. After `stop` or `kill`, it still has its data."""
         if not server.is_free(self._port):
@@ -138,7 +144,8 @@ class Broker:
         admin = self._admin()
         settings = {key: str(value) for key, value in (config or {}).items()}
         admin.create_topics([NewTopic(name, partitions, 1, config=settings)])[name].result()
-        ends = {TopicPartition(name, partition): OffsetSpec.latest() for partition in range(partitions)}
+        latest = OffsetSpec.latest()  # type: ignore[no-untyped-call]
+        ends = {TopicPartition(name, partition): latest for partition in range(partitions)}
         deadline = time.monotonic() + _ADMIN_TIMEOUT_S
         while True:
             try:

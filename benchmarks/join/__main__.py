@@ -1,0 +1,96 @@
+"""`python -m benchmarks.join`: the whole table, or one cell if any of a cell's options is given."""
+
+import argparse
+import re
+import signal
+import sys
+from dataclasses import fields, replace
+
+from benchmarks.join import report
+from benchmarks.join.cells import QUICK, TABLE, Cell
+from benchmarks.join.contestants import NAMES, Contestant
+from benchmarks.join.measure import Failed
+from benchmarks.join.race import race
+from benchmarks.join.records import CONTENTS
+from benchmarks.join.workload import GIB, JOBS, KIB, MIB, Shape
+from devtools import maven
+
+
+def size(text: str) -> int:
+    match = re.fullmatch(r"([\d.]+) ?([KMG])(iB)?", text)
+    if not match or not float(match[1]):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 64KiB, 512MiB or 10GiB")
+    return int(float(match[1]) * {"K": KIB, "M": MIB, "G": GIB}[match[2]])
+
+
+def count(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
+def parser() -> argparse.ArgumentParser:
+    options = argparse.ArgumentParser(prog="python -m benchmarks.join", description=__doc__)
+    options.add_argument("--quick", action="store_true", help="one small cell, one round")
+    options.add_argument("--rounds", type=count, help="default: 3")
+    options.add_argument(
+        "--contestants",
+        nargs="+",
+        type=Contestant,
+        default=[Contestant(name) for name in NAMES],
+        help=f"of {', '.join(NAMES)}; NAME,KEY=VALUE,TABLE/KEY=VALUE changes entries of settings.toml",
+    )
+    cell = options.add_argument_group("one cell")
+    cell.add_argument("--record-size", dest="record_bytes", type=size, help="default: 64KiB")
+    cell.add_argument("--total", dest="total_bytes", type=size, help="default: 6GiB")
+    cell.add_argument("--state", dest="state_bytes", type=size, help="what a window holds; default: 2GiB")
+    cell.add_argument("--format", choices=["example", "json"], help="default: example")
+    cell.add_argument("--content", choices=CONTENTS, help="default: random; items needs --format json")
+    cell.add_argument("--job", nargs="+", choices=JOBS, help="default: on_action")
+    cell.add_argument("--partitions", type=count, help="default: 4")
+    cell.add_argument("--workers", type=count, help="default: 1")
+    cell.add_argument("--seed", type=count, help="default: 1")
+    return options
+
+
+def chosen_cells(options: argparse.Namespace) -> list[Cell]:
+    given = {field.name: value for field in fields(Shape) if (value := getattr(options, field.name))}
+    if not (given or options.job or options.workers):
+        return QUICK if options.quick else TABLE
+    shape = replace(QUICK[0].shape if options.quick else Shape(), **given)
+    if shape.content == "items" and shape.format != "json":
+        raise Failed("Only JSON records have items. Add --format json.")
+    return [Cell(shape, job, options.workers or 1) for job in options.job or ["on_action"]]
+
+
+def run_table(options: argparse.Namespace) -> None:
+    path = report.results_path("join")
+    settings = {contestant.spec: contestant.settings for contestant in options.contestants}
+    done = []
+    for cell in race(
+        chosen_cells(options), options.contestants, options.rounds or (1 if options.quick else 3)
+    ):
+        cell["summary"] = report.summarize(cell)
+        print(report.table(cell["title"], cell["summary"]), flush=True)
+        done.append(cell)
+        report.save(path, {"settings": settings, "cells": done})
+    print(f"Wrote {path}")
+    if any("error" in trial for cell in done for trial in cell["trials"]):
+        raise Failed("A contestant failed, and has no figures for that cell.")
+
+
+def main() -> None:
+    options = parser().parse_args()
+    if reason := maven.missing_tools():
+        sys.exit(f"Kafka cannot run: {reason}.")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it cleans up, as on Ctrl-C.
+    try:
+        run_table(options)
+    except Failed as error:
+        sys.exit(str(error))
+    except KeyboardInterrupt:
+        sys.exit("Stopped.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,138 @@
+"""Times a contestant from outside, so that all are treated alike and none reports on itself.
+
+The clock starts when the broker has served the first MiB, after any warm-up. It stops when the
+last output file gets its final name, which every contestant gives it only once it is durable.
+CPU counts from the same start until the last process has ended.
+"""
+
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from benchmarks.join.workload import MIB
+
+_TIMEOUT_S = 3600
+
+
+class Failed(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    cpu_s: float
+    broker_cpu_s: float
+    peak_rss_bytes: int  # of all processes together
+    largest_process_rss_bytes: int
+
+
+def cpu_seconds(process: psutil.Process) -> float:
+    """With that of the children that it has waited for."""
+    return sum(process.cpu_times()[:4])
+
+
+class Running:
+    """A program with all the processes that it starts."""
+
+    def __init__(self, process: subprocess.Popen[bytes], log: Path) -> None:
+        self._process = process
+        self._log = log
+        self._deadline = time.monotonic() + _TIMEOUT_S
+        self._family = [psutil.Process(process.pid)]
+        self._family_read_at = 0.0
+
+    def each(self, read: Callable[[psutil.Process], float]) -> list[float]:
+        readings = []
+        with suppress(psutil.NoSuchProcess):
+            if time.monotonic() > self._family_read_at + 0.5:  # Listing children costs milliseconds.
+                self._family[1:] = self._family[0].children(recursive=True)
+                self._family_read_at = time.monotonic()
+        for process in self._family:
+            with suppress(psutil.NoSuchProcess):
+                readings.append(read(process))
+        return readings
+
+    def has_ended(self) -> bool:
+        """Leaves an ended process unreaped, so that its CPU time can still be read."""
+        return os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+
+    def require_alive(self) -> None:
+        if self.has_ended():
+            raise self.failure("ended early")
+
+    def wait_until(self, condition: Callable[[], bool], pause_s: float) -> None:
+        while True:
+            ended = self.has_ended()
+            if condition():
+                return
+            if ended or time.monotonic() > self._deadline:
+                raise self.failure("ended early" if ended else "took too long")
+            time.sleep(pause_s)
+
+    def stop(self) -> None:
+        self._process.terminate()
+        self.finish()
+
+    def finish(self) -> None:
+        if status := self._process.wait():
+            raise self.failure(f"exited with {status}")
+
+    def failure(self, what: str) -> Failed:
+        return Failed(f"{what}. Its log ends:\n{self._log.read_text(errors='replace')[-4000:]}")
+
+
+@contextmanager
+def launch(command: Sequence[str], folder: Path) -> Iterator[Running]:
+    log = folder / "log"
+    with log.open("wb") as output:
+        process = subprocess.Popen(
+            command,
+            cwd=folder,
+            env={**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])},
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    try:
+        yield Running(process, log)
+    finally:
+        if process.returncode is None:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+
+def measure(running: Running, broker_pid: int, outputs: Callable[[], list[Path]]) -> Cost:
+    broker = psutil.Process(broker_pid)
+    served_before = broker.io_counters().write_chars
+    running.wait_until(lambda: broker.io_counters().write_chars > served_before + MIB, 0.002)
+    started = time.time()
+    cpu_before, broker_cpu_before = sum(running.each(cpu_seconds)), cpu_seconds(broker)
+    samples: list[list[float]] = []
+
+    def sample() -> bool:
+        samples.append(running.each(lambda process: process.memory_info().rss))
+        return running.has_ended()
+
+    running.wait_until(sample, 0.05)
+    cpu, broker_cpu = sum(running.each(cpu_seconds)), cpu_seconds(broker)
+    running.finish()
+    files = outputs()
+    if not files:
+        raise running.failure("wrote no output")
+    return Cost(
+        seconds=max(path.stat().st_ctime for path in files) - started,
+        cpu_s=cpu - cpu_before,
+        broker_cpu_s=broker_cpu - broker_cpu_before,
+        peak_rss_bytes=int(max(map(sum, samples))),
+        largest_process_rss_bytes=int(max(max(sizes, default=0) for sizes in samples)),
+    )

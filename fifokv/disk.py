@@ -53,6 +53,9 @@ class Handle:
     def size(self) -> int:
         return os.fstat(self.descriptor).st_size
 
+    def is_deleted(self) -> bool:
+        return os.fstat(self.descriptor).st_nlink == 0
+
     def read(self, offset: int, size: int) -> memoryview:
         """The bytes there, or fewer at the file's end. They last until this thread reads again."""
         skip = offset % PAGE

@@ -51,6 +51,7 @@ class Engine:
 
     def close(self) -> None:
         """Seal and index everything. After a failure, leave it all for the next opening to recover."""
+        self._writer.closed = True
         logs = list(self._logs.values())
         try:
             if self._flusher.failure is None:

@@ -1,7 +1,11 @@
 """The errors that a store raises. Bad arguments raise TypeError or ValueError instead."""
 
 import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+CLOSED = "The store is closed."
 
 
 class Error(Exception):
@@ -39,3 +43,11 @@ def from_os_error(path: Path, error: OSError) -> Error:
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return Full(f"The disk that holds {path} is full. Free some space.")
     return Error(f"Cannot use {error.filename or path}: {error.strerror or error}.")
+
+
+@contextmanager
+def explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise from_os_error(path, error) from error

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import rocksdict
 
-from fifokv.errors import Damaged, Error, Full
+from fifokv.errors import CLOSED, Damaged, Error, Full
 
 _VERSION_KEY = b"\xffversion"
 _VERSION = b"1"
@@ -33,6 +33,8 @@ def _options(cache_bytes: int, read_only: bool) -> rocksdict.Options:
     options.set_memtable_prefix_bloom_ratio(0.02)
     options.set_memtable_whole_key_filtering(True)
     options.set_level_compaction_dynamic_level_bytes(True)
+    options.set_max_bytes_for_level_base(4 * _MEMTABLE_BYTES)
+    options.set_target_file_size_base(2 * _MEMTABLE_BYTES)
     # A reader opens every file at once, before the writer's compactions delete any.
     options.set_max_open_files(-1 if read_only else 256)
     options.set_max_file_opening_threads(1)
@@ -133,7 +135,7 @@ class Index:
         if "No space left" in text or "quota exceeded" in text:
             return Full(f"The disk that holds {self.path} is full. Free some space.")
         if type(error).__name__ == "DbClosedError":
-            return Error("The store is closed.")
+            return Error(CLOSED)
         if text.startswith("Corruption") and not self.read_only:
             with suppress(OSError):
                 (self.path / _DAMAGE_NOTE).write_text(text)  # The next opening rebuilds the index.

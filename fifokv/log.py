@@ -7,6 +7,7 @@ and because a reader looks at `recent` first.
 import threading
 import time
 from collections import deque
+from collections.abc import Iterator
 
 from fifokv.batch import EARLIEST_MS
 from fifokv.catalog import Settings
@@ -111,6 +112,12 @@ class Log:
         if last is None:
             return sorted(merged.items()), None
         return sorted(item for item in merged.items() if item[0] <= last), last + b"\0"
+
+    def all_entries(self) -> Iterator[tuple[bytes, bytes]]:
+        start: bytes | None = b""
+        while start is not None:
+            found, start = self.find_from(start, 4096)
+            yield from found
 
     def holds(self, number: int) -> bool:
         """Whether a file that an entry names is still part of the table."""

@@ -23,7 +23,8 @@ _Values = list[bytes | None]
 
 
 class Reader:
-    def __init__(self, folder: Folder, max_open_files: int) -> None:
+    def __init__(self, folder: Folder, max_open_files: int, *, read_only: bool) -> None:
+        self._read_only = read_only
         self._folder = folder
         self._max_open_files = max_open_files
         self._handles: dict[FileId, Handle] = {}
@@ -62,7 +63,7 @@ class Reader:
                 if recent := log.recent_file(number):
                     file, handle = recent.id, recent.handle
                     if not recent.is_on_disk(end):
-                        self._unpack(file, run, recent.read(start, end - start), values)
+                        self._unpack(log, file, run, recent.read(start, end - start), values)
                         continue
                 elif opened := self._open(log, number):
                     file, handle = opened
@@ -72,15 +73,17 @@ class Reader:
                 reads.append((handle, start, end - start))
             results = self._folder.disk.read_many(reads)
             for file, run in on_disk:
-                self._unpack(file, run, next(results), values)
+                self._unpack(log, file, run, next(results), values)
         except OSError as error:
             raise Damaged(self._folder.path(file), f"it cannot be read ({error.strerror})") from error
 
-    def _unpack(self, file: FileId, run: _Run, data: memoryview, values: _Values) -> None:
+    def _unpack(self, log: Log, file: FileId, run: _Run, data: memoryview, values: _Values) -> None:
         first = run[0][1]
         for _, start, end, kind, at, entry, key in run:
             stored = record.stored_value(data[start - first : end - first], entry, key, file.salt)
             if stored is None:
+                if len(data) < end - first and self._has_expired(log, file):
+                    continue  # The file is being freed.
                 raise Damaged(self._folder.path(file), f"the record at byte {start} fails its checksum")
             values[at] = stored.tobytes() if kind == PLAIN else decompress(stored, kind)
 
@@ -95,11 +98,9 @@ class Reader:
         try:
             handle = self._folder.disk.open(path, "read", direct=True)
         except FileNotFoundError:
-            # Files expire oldest first, also under a process that only reads.
-            remaining = self._folder.files().get(file.table) if log.holds(number) else None
-            if remaining and remaining[0] < file:
-                raise Damaged(path, "it is missing") from None
-            return None
+            if self._has_expired(log, file):
+                return None
+            raise Damaged(path, "it is missing") from None
         except OSError as error:
             raise from_os_error(path, error) from error
         with self._lock:
@@ -108,6 +109,12 @@ class Reader:
             if number in log.indexed:
                 self._handles[file] = handle
         return file, handle
+
+    def _has_expired(self, log: Log, file: FileId) -> bool:
+        if not log.holds(file.number):
+            return True
+        # Another process may be the one that expires files. It goes oldest first.
+        return self._read_only and all(other > file for other in self._folder.files().get(file.table, []))
 
 
 def _runs(wanted: list[_Wanted]) -> list[_Run]:

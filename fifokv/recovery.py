@@ -1,5 +1,6 @@
 """Brings the files that the index lacks into a table, as a store opens."""
 
+import logging
 from collections.abc import Callable, Iterable
 
 from fifokv import sst
@@ -12,6 +13,8 @@ from fifokv.log import Log
 from fifokv.record import ENTRY, Found, Walk
 from fifokv.sst import FileId
 
+_logger = logging.getLogger("fifokv")
+
 Progress = Callable[[int, int], None]
 """Is told how many files have been read, and of how many."""
 
@@ -22,6 +25,7 @@ class RecoveredFile(RecentFile):
     def __init__(self, folder: Folder, file_id: FileId, remains: Remains, *, read_only: bool) -> None:
         path = folder.path(file_id)
         super().__init__(file_id, folder.disk.open(path, "read" if read_only else "write", direct=True))
+        self._path = path
         self._end = self._tail_start = sst.RECORDS_START
         self._tail = b""
         try:
@@ -69,12 +73,16 @@ class RecoveredFile(RecentFile):
         self.size = whole_pages(self._end)
 
     def _take(self, records: Iterable[Found]) -> None:
-        for _, end, _, key, entry in records:
+        for start, end, _, key, entry in records:
             # A damaged record keeps its key, so that a get reports it and gives no older value.
             if entry:
                 self.entries[key] = entry
                 self.newest_ms = max(self.newest_ms, ENTRY.unpack(entry)[5])
                 self._end = end
+            else:
+                _logger.warning(
+                    "%s is damaged: no record can be read in bytes %d to %d.", self._path, start, end
+                )
 
 
 def _overlay(handle: Handle, buffers: list[tuple[int, bytes]], offset: int, size: int) -> bytes:

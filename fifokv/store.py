@@ -1,10 +1,10 @@
 """A store, as callers see it: a folder of tables."""
 
+import atexit
 import json
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import timedelta
 from enum import Enum
@@ -17,7 +17,7 @@ from fifokv.buffers import read_remains
 from fifokv.catalog import Catalog, Folder, Settings
 from fifokv.disk import Disk
 from fifokv.engine import Engine
-from fifokv.errors import Error, from_os_error
+from fifokv.errors import CLOSED, Error, explained
 from fifokv.kinds import Compression
 from fifokv.log import Log
 from fifokv.options import Options
@@ -26,7 +26,16 @@ from fifokv.recovery import Progress
 from fifokv.table import Stats, Table
 from fifokv.table_index import TableIndex
 
-_CLOSED = "The store is closed."
+_open_stores: set["Store"] = set()
+os.register_at_fork(after_in_child=_open_stores.clear)
+
+
+@atexit.register
+def _close_open_stores() -> None:
+    """A program that just ends gets its last puts flushed, and RocksDB's threads stopped in good order."""
+    for store in list(_open_stores):
+        with suppress(Error):
+            store.close()
 
 
 class _Unchanged(Enum):
@@ -63,7 +72,7 @@ class Store:
         self._changing = threading.RLock()
         self._closed = False
         self._engine: Engine | None = None
-        with self._translated(), ExitStack() as cleanup:
+        with explained(self.path), ExitStack() as cleanup:
             if not read_only:
                 opening.lock(folder, cleanup)
             self._catalog = opening.load_catalog(folder, create=not read_only)
@@ -71,13 +80,14 @@ class Store:
             remains = read_remains(folder.disk, folder.buffers)
             parts = opening.Opening(folder, self._catalog, remains, progress, read_only)
             self._index, self._logs = parts.load(options.index_cache_bytes, cleanup)
-            self._reader = Reader(folder, options.max_open_files)
+            self._reader = Reader(folder, options.max_open_files, read_only=read_only)
             cleanup.callback(self._reader.close)
             cleanup.callback(self._retire_tables)
             if not read_only:
                 self._engine = Engine(folder, options, self._logs, self._index, self._reader)
                 cleanup.callback(self._engine.close)
             self._cleanup = cleanup.pop_all()
+        _open_stores.add(self)
 
     def __enter__(self) -> Self:
         return self
@@ -114,7 +124,7 @@ class Store:
 
     def drop_table(self, name: str) -> None:
         """Delete a table and its files, if there is one of that name."""
-        with self._changing, self._translated():
+        with self._changing, explained(self.path):
             engine = self._writable()
             if name in self._logs:
                 tables = {
@@ -138,16 +148,17 @@ class Store:
         """Make everything durable and release the store. Raises Error if some records are not durable."""
         with self._changing:
             self._closed = True
+            _open_stores.discard(self)
             self._cleanup.close()
 
     def _retire_tables(self) -> None:
         for log in self._logs.values():
-            log.gone = _CLOSED
+            log.gone = CLOSED
             log.forget_all()
 
     def _check_open(self) -> None:
         if self._closed:
-            raise Error(_CLOSED)
+            raise Error(CLOSED)
 
     def _writable(self) -> Engine:
         self._check_open()
@@ -175,16 +186,9 @@ class Store:
             self._logs[name] = Log(settings, TableIndex(self._index, settings.id))
 
     def _save(self, catalog: Catalog) -> None:
-        with self._translated():
+        with explained(self.path):
             catalog.save(self._folder)
         self._catalog = catalog
-
-    @contextmanager
-    def _translated(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise from_os_error(self.path, error) from error
 
 
 def _checked_settings(

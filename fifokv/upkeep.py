@@ -5,19 +5,19 @@ import time
 from contextlib import suppress
 
 from fifokv.catalog import Folder
+from fifokv.disk import Handle
 from fifokv.errors import Full
 from fifokv.flusher import Flusher
 from fifokv.index import Index
 from fifokv.log import Log
 from fifokv.open_file import OpenFile
 from fifokv.reader import Reader
-from fifokv.writer import Writer
+from fifokv.writer import Writer, is_old
 
 _TICK_S = 0.5
-_FILES_PER_TTL = 16
-"""A file goes with its newest record, so this bounds the expired bytes at a 16th of a table."""
-_SMALL_FILE_BYTES = 2**20
 _FILES_PER_SAVE = 128
+_FREE_STEP_BYTES = 4 * 2**20
+_FREE_S = 0.1
 
 
 class Upkeep:
@@ -104,7 +104,7 @@ class Upkeep:
         with self._writer.turn:
             self._flusher.check()
             for log, file in list(self._writer.open_logs.items()):
-                if _is_old(log, file):
+                if is_old(log, file) or _is_all_expired(log, file):
                     self._writer.finish(log)
             self._writer.ask_sync(self._writer.open_logs)
 
@@ -139,21 +139,27 @@ class Upkeep:
             return False
         size = log.forget_oldest().size
         self._reader.forget(file)
-        self._folder.disk.remove(self._folder.path(file))
-        # Each in turn, or a power cut could bring back a value without the file that overwrote it.
-        self._folder.disk.sync_folder(self._folder.data)
+        disk, path = self._folder.disk, self._folder.path(file)
+        with suppress(FileNotFoundError):
+            handle = disk.open(path, "write")
+            disk.remove(path)
+            # Each in turn, or a power cut could bring back a value without the file that overwrote it.
+            disk.sync_folder(self._folder.data)
+            self._free_gently(log, handle, size)
         with self._writer.turn:
             self._writer.disk_bytes -= size
         return True
 
+    def _free_gently(self, log: Log, handle: Handle, size: int) -> None:
+        """A disk that discards a whole file at once keeps reads waiting, so go in steps while idle."""
+        deadline = time.monotonic() + _FREE_S
+        if handle.is_deleted():  # A backup may have linked it.
+            for rest in range(size - _FREE_STEP_BYTES, 0, -_FREE_STEP_BYTES):
+                if len(self._writer.finished) > 1 or log.has_expired_file() or time.monotonic() > deadline:
+                    return
+                handle.truncate(rest)
 
-def _is_old(log: Log, file: OpenFile) -> bool:
-    clock_ms = log.clock_ms()
-    if clock_ms is None:
-        return False
-    if file.opened_at_ms is None:
-        file.opened_at_ms = clock_ms
-    span_ms = log.settings.ttl_ms // (2 if file.size < _SMALL_FILE_BYTES else _FILES_PER_TTL)
-    # Tombstones alone count as expired, and must not cost a file at every tick.
-    expired = file.newest_ms < log.horizon_ms() and len(log.recent) == 1 and not log.indexed
-    return expired or clock_ms - file.opened_at_ms > span_ms
+
+def _is_all_expired(log: Log, file: OpenFile) -> bool:
+    # Tombstones alone count as expired. While older files need them, they must not cost a file each tick.
+    return file.newest_ms < log.horizon_ms() and len(log.recent) == 1 and not log.indexed

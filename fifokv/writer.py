@@ -9,7 +9,7 @@ from fifokv import record, sst
 from fifokv.batch import Batch
 from fifokv.catalog import Folder
 from fifokv.disk import PAGE, whole_pages
-from fifokv.errors import Error, Full, from_os_error
+from fifokv.errors import CLOSED, Error, Full, from_os_error
 from fifokv.flusher import Flusher
 from fifokv.log import Log
 from fifokv.open_file import OpenFile
@@ -22,6 +22,22 @@ _OPEN_FILES = 256
 _KEY_OVERHEAD = 180
 """What Python needs for a key and its entry, beyond the key's bytes."""
 _FINISHED_FILES = 32
+_FILE_KEYS = 2**15
+"""Sorting more keys than this at a seal outgrows the CPU's cache, and holds the GIL too long."""
+_FILES_PER_TTL = 16
+"""A file goes with its newest record, so this keeps expired records to a 16th of a table."""
+_SMALL_FILE_BYTES = 2**20
+
+
+def is_old(log: Log, file: OpenFile) -> bool:
+    """Whether an open file spans its share of the table's TTL."""
+    clock_ms = log.clock_ms()
+    if clock_ms is None:
+        return False
+    if file.opened_at_ms is None:
+        file.opened_at_ms = clock_ms
+    share = 2 if file.size < _SMALL_FILE_BYTES else _FILES_PER_TTL
+    return clock_ms - file.opened_at_ms > log.settings.ttl_ms // share
 
 
 class Turns:
@@ -49,6 +65,7 @@ class Writer:
         self.finished: set[OpenFile] = set()
         """Files that wait to be sealed and indexed."""
         self.index_trouble: Full | None = None
+        self.closed = False
         self._folder = folder
         self._options = options
         self._flusher = flusher
@@ -59,8 +76,8 @@ class Writer:
         """A batch goes into one file, so that room for all of it is certain before any is written."""
         flusher = self._flusher
         flusher.check()
-        if log.gone:
-            raise Error(log.gone)
+        if log.gone or self.closed:
+            raise Error(log.gone or CLOSED)
         count = len(batch.keys)
         record_bytes = count * record.HEAD_BYTES + batch.key_bytes + batch.value_bytes
         footer_bytes = count * record.ENTRY.size + batch.key_bytes
@@ -119,7 +136,13 @@ class Writer:
         self._open_bytes += growth
 
     def _finish_due_files(self, log: Log, file: OpenFile) -> None:
-        if file.size >= self._options.file_bytes:
+        # Within a tick a fast table can outgrow its share of the TTL, so a large file's age counts here too.
+        is_large = file.size >= self._options.file_bytes // 16
+        if (
+            file.size >= self._options.file_bytes
+            or len(file.entries) >= _FILE_KEYS
+            or (is_large and is_old(log, file))
+        ):
             self.finish(log)
         files = self.open_logs
         if self._open_key_weight > _OPEN_KEY_WEIGHT:
@@ -165,7 +188,8 @@ class Writer:
     def _allocate(self, log: Log, file: OpenFile, needed: int) -> None:
         """Claim blocks now, so that a full disk refuses this put instead of failing a later write."""
         # In large steps, as each waits for the file's writes, but small beside the table.
-        step = max(log.usage()[0] // 16, 2**20)
+        table_bytes, _ = log.usage()
+        step = max(table_bytes // 64, min(table_bytes + needed, 8 * 2**20))
         ahead = min(needed + step, self._options.file_bytes + 4 * PAGE)
         for size in map(whole_pages, (max(ahead, needed), needed)):
             try:

@@ -1,0 +1,3 @@
+from fifokv.cli import main
+
+main()

@@ -11,7 +11,7 @@ import copy
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Executor, Future, wait
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -171,7 +171,7 @@ class Partition:
     def close(self, save: bool) -> None:
         """Drops what is uncommitted. With `save`, spares the next start a replay."""
         if self._task:
-            wait([self._task[0]])
+            self._task[0].exception()  # Waits, so that no two tasks of a partition ever overlap.
         if self._staging:
             self._staging.discard()
         self._log.destination.release(self.number)

@@ -9,7 +9,7 @@ from pipeline.job.table import Table
 from pipeline.job.units import duration_ms
 
 _NEEDS_TYPE = "needs actions that have a type. Set type under [actions], or remove this."
-# Below this, the weight 1 / negative_rate would not be a finite float32 for long.
+# Keeps the weight 1 / negative_rate far below the largest float32.
 _LEAST_RATE = 1e-9
 
 

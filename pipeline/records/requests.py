@@ -112,7 +112,7 @@ class _PassedReader:
 
 
 def _parse_strictly(value: bytes) -> tuple[Any, bytes]:
-    """The message, and the bytes to pass on. Unlike protobuf, TensorFlow fails on a field it does not know."""
+    """The message, and the bytes to pass on. TensorFlow, unlike protobuf, fails on an unknown field."""
     try:
         example = SequenceExample.FromString(value)
     except DecodeError:

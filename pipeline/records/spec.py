@@ -9,6 +9,8 @@ from pipeline.job.settings import PASSED_THROUGH, Aggregate
 
 SPEC_VERSION = 1
 
+Source = Literal["request", "item", "action"]
+
 
 class KnownFeature(msgspec.Struct, frozen=True):
     name: str
@@ -17,7 +19,7 @@ class KnownFeature(msgspec.Struct, frozen=True):
     scalar: bool  # always exactly one value; in a feature list, one in each step
     sequence: bool  # a feature list with one step an item
     aggregate: Aggregate | None = None
-    source: Literal["request", "item", "action"] | None = None  # of a field
+    source: Source | None = None  # of a field
 
 
 def label_type(label: Label) -> FieldType:
@@ -26,13 +28,14 @@ def label_type(label: Label) -> FieldType:
 
 def known_features(job: Job) -> list[KnownFeature]:
     listwise = job.output.listwise
+    declared: dict[Source, dict[str, FieldType]] = {
+        "request": job.features.fields,
+        "item": job.features.item_fields,
+        "action": job.actions.fields,
+    }
     known = [
-        KnownFeature(name, field_type, "field", False, listwise and source != "request", source=source)  # type: ignore[arg-type]
-        for source, fields in [
-            ("request", job.features.fields),
-            ("item", job.features.item_fields),
-            ("action", job.actions.fields),
-        ]
+        KnownFeature(name, field_type, "field", False, listwise and source != "request", source=source)
+        for source, fields in declared.items()
         for name, field_type in fields.items()
     ]
     if job.features.format == "raw":

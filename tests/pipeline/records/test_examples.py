@@ -151,9 +151,15 @@ def test_a_listwise_example_has_a_step_for_each_subject_in_the_requests_order():
     shown = formats.action(record({"item": "b", "position": 2})).fields
     assert written(formats, SLATE, [Subject(b"b", [1], shown), Subject(b"1", [0], (), weight=2.0)]) == [
         {
-            "user": [b"u"], "join_key": [b"k"], "join_time_ms": [T],
-            "join_item": [[b"1"], [b"b"]], "price": [[0.5], []], "shop.tags": [[], [b"x", b"y"]],
-            "position": [[], [2]], "click": [[0], [1]], "sample_weight": [[2.0], [1.0]],
+            "user": [b"u"],
+            "join_key": [b"k"],
+            "join_time_ms": [T],
+            "join_item": [[b"1"], [b"b"]],
+            "price": [[0.5], []],
+            "shop.tags": [[], [b"x", b"y"]],
+            "position": [[], [2]],
+            "click": [[0], [1]],
+            "sample_weight": [[2.0], [1.0]],
         }
     ]
     assert written(formats, SLATE, []) == []

@@ -43,8 +43,12 @@ def test_every_type_of_field_is_parsed(tf):
     logged = {"n": [2**64 - 1, 300] * 9000, "x": [0.25, -2], "s": ["é" * 200, 7], "none": [], "one": -5}
     (example,) = serialized(formats_for(job), logged)
     assert parse_by_spec(tf, job, example) == {
-        "n": [-1, 300] * 9000, "x": [0.25, -2.0], "s": ["é".encode() * 200, b"7"],
-        "none": [], "gone": [], "one": [-5],
+        "n": [-1, 300] * 9000,
+        "x": [0.25, -2.0],
+        "s": ["é".encode() * 200, b"7"],
+        "none": [],
+        "gone": [],
+        "one": [-5],
         **{name: values[0] for name, values in JOINED.items()},
     }
     assert tf.train.Example.FromString(example).features.feature["none"].WhichOneof("kind") == "int64_list"
@@ -65,13 +69,14 @@ def test_a_listwise_example_is_parsed(tf):
     job = job_of(ITEMS, 'item = "item"', output="listwise = true")
     (example,) = serialized(formats_for(job), SLATE, BOTH)
     assert parse_by_spec(tf, job, example) == {
-        "user": ["ü".encode()], "join_key": b"k", "join_time_ms": T, "join_item": [b"1", b"2"],
-
-            "price": [[0.5] * 200, []],
-            "shop.tags": [[], [b"a", b""]],
-            "click": [0, 1],
-            "sample_weight": [4, 1]
-        ,
+        "user": ["ü".encode()],
+        "join_key": b"k",
+        "join_time_ms": T,
+        "join_item": [b"1", b"2"],
+        "price": [[0.5] * 200, []],
+        "shop.tags": [[], [b"a", b""]],
+        "click": [0, 1],
+        "sample_weight": [4, 1],
     }
 
 

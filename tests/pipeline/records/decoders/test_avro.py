@@ -81,6 +81,13 @@ def test_a_wrong_schema_file_is_a_usage_error(tmp_path, text):
         by_file(tmp_path, text)
 
 
+def test_a_recursive_record_is_read_only_to_a_limit(tmp_path):
+    formats = by_file(tmp_path, json.dumps(record_type("Node", parent=["null", "Node"])))
+    assert fields_written(formats, b"\2" * 63 + b"\0") == {}
+    with pytest.raises(Unusable, match="RecursionError"):
+        formats.request(b"\2" * 200_000 + b"\0")
+
+
 def test_a_missing_schema_file_is_a_usage_error(tmp_path):
     with pytest.raises(UsageError, match=r"\[actions\] schema .*a\.avsc: No such file"):
         formats_of(actions='format = "avro"\nschema = "a.avsc"', folder=tmp_path)

@@ -68,9 +68,15 @@ def message(folder):
 def logged(message):
     return message(
         "Request",
-        id="k", ts={"seconds": T // 1000, "nanos": 5_999_999}, embedding=[0.5, 1.5],
-        items=[{"id": 2**63, "price": 0.25}, {"id": 4}], scores={"a": 2.0}, slots={7: "x"},
-        age={"value": 30}, kind="CLICK", code="CLICK",
+        id="k",
+        ts={"seconds": T // 1000, "nanos": 5_999_999},
+        embedding=[0.5, 1.5],
+        items=[{"id": 2**63, "price": 0.25}, {"id": 4}],
+        scores={"a": 2.0},
+        slots={7: "x"},
+        age={"value": 30},
+        kind="CLICK",
+        code="CLICK",
     )
 
 

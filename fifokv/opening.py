@@ -34,7 +34,9 @@ def load_catalog(folder: Folder, *, create: bool) -> Catalog:
     if not create:
         raise Error(f"There is no store at {folder.root}. Check the path.")
     if taken := {folder.index.name, folder.buffers.name}.intersection(folder.disk.names(folder.root)):
-        raise Error(f"{folder.root} is not a store, and its {min(taken)!r} is in the way. Use an empty folder.")
+        raise Error(
+            f"{folder.root} is not a store, and its {min(taken)!r} is in the way. Use an empty folder."
+        )
     Catalog().save(folder)
     folder.disk.sync_folder(folder.root.parent)
     return Catalog()

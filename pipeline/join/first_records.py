@@ -1,6 +1,6 @@
 """Stops a new job that can read none of an input, as then the job file is wrong and not the records."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from pipeline.errors import Failure
 from pipeline.job import Job
@@ -10,8 +10,11 @@ FIRST_RECORDS = 1000
 
 
 class FirstRecords:
-    def __init__(self, job: Job, formats: Formats, side: Side) -> None:
-        self._job, self._formats, self._side = job, formats, side
+    def __init__(
+        self, job: Job, formats: Formats, side: Side, place: Callable[[int], str] | None = None
+    ) -> None:
+        """`place` says where an offset is, for the message."""
+        self._job, self._formats, self._side, self._place = job, formats, side, place
         self._invalid = 0
         self._error = ""
         self.passed = False
@@ -23,7 +26,8 @@ class FirstRecords:
                 self._read(record)
             except Unusable as error:
                 self._invalid += 1
-                self._error = self._error or str(error)
+                if not self._error:
+                    self._error = f"{self._place(record.offset)}: {error}" if self._place else str(error)
                 if self._invalid == FIRST_RECORDS:
                     raise self._failure() from None
             else:

@@ -1,4 +1,4 @@
-"""Reads a job's output folder quickly, without TensorFlow."""
+"""Writes a job file, and reads the job's output folder quickly, without TensorFlow."""
 
 import gzip
 import json
@@ -30,3 +30,12 @@ def read_rejects(out):
         for path in out.glob("rejected/**/*.jsonl")
         for line in path.read_bytes().splitlines()
     ]
+
+
+def toml(settings):
+    def value(it):
+        if isinstance(it, dict):
+            return "{" + ", ".join(f"{json.dumps(key)} = {value(item)}" for key, item in it.items()) + "}"
+        return json.dumps(it)
+
+    return "".join(f"{key} = {value(item)}\n" for key, item in settings.items())

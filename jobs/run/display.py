@@ -41,8 +41,9 @@ def summary(status: Status) -> str:
     counts = status.counts
     examples = sum(counts[f"examples.{kind}"] for kind in _KINDS)
     rejects = sum(counts[f"{side}.{reason}"] for side in SIDES for reason in _REASONS)
+    skipped = f" ({counts['features.skipped']:,} skipped)" if counts["features.skipped"] else ""
     return (
-        f"Read {counts['features.read']:,} feature records and {counts['actions.read']:,} actions. "
+        f"Read {counts['features.read']:,} feature records{skipped} and {counts['actions.read']:,} actions. "
         f"Wrote {examples:,} examples ({counts['examples.positive']:,} positive) and {rejects:,} rejects."
     )
 

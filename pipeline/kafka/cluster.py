@@ -52,6 +52,13 @@ class Cluster:
             ) from None
 
     def topic(self, name: str) -> Topic | None:
+        try:
+            # The demo's embedded broker has no controller to describe topics, and it never deletes one.
+            if (cluster_id := self._admin.cluster_id(timeout=TIMEOUT_S) or "").startswith("mockCluster"):
+                listed = self._admin.list_topics(timeout=TIMEOUT_S).topics.get(name)
+                return Topic(cluster_id, len(listed.partitions)) if listed else None
+        except KafkaException as error:
+            raise self._unreachable(error.args[0]) from None
         future = self._admin.describe_topics(TopicCollection([name]), request_timeout=TIMEOUT_S)[name]
         found = self._result(future, KafkaError.UNKNOWN_TOPIC_OR_PART)
         return Topic(str(found.topic_id), len(found.partitions)) if found else None

@@ -1,9 +1,10 @@
 """A consumer of chosen partitions of one topic, from chosen offsets."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
-from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 from msgspec import Struct
 
 from pipeline.errors import Failure
@@ -37,6 +38,12 @@ _FIXED = {
 
 def consumer_settings(user: Mapping[str, Any]) -> dict[str, Any]:
     return client_settings(user, _DEFAULTS, _FIXED)
+
+
+def learn_leaders(consumer: Consumer, topic: str) -> None:
+    """A client that has not heard of a topic takes up to a second to start on it."""
+    with suppress(KafkaException):
+        consumer.list_topics(topic, timeout=1)
 
 
 class Batch(Struct):
@@ -91,6 +98,7 @@ class Reader:
         self._topic, self._with_headers = topic, with_headers
         self._count = 8
         self.partitions: set[int] = set()
+        learn_leaders(self._consumer, topic)
 
     def start(self, partition: int, offset: int) -> None:
         self.stop(partition)

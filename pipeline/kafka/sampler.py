@@ -7,7 +7,7 @@ from typing import Any
 from confluent_kafka import Consumer, TopicPartition
 
 from pipeline.kafka.cluster import TIMEOUT_S
-from pipeline.kafka.reader import consumer_settings, sort_messages
+from pipeline.kafka.reader import consumer_settings, learn_leaders, sort_messages
 from pipeline.model import Record
 
 _SMALL = {"queued.max.messages.kbytes": 1024, "max.partition.fetch.bytes": 2**20, "fetch.wait.max.ms": 5}
@@ -18,11 +18,15 @@ class Sampler:
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self._consumer = Consumer(consumer_settings(settings) | _SMALL)
+        self._topics: set[str] = set()
 
     def read(self, topic: str, partition: int, start: int, end: int) -> Generator[Record, None, None]:
         """The committed records with offsets in this range. Raises OSError if Kafka stops answering."""
         if start >= end:
             return
+        if topic not in self._topics:
+            learn_leaders(self._consumer, topic)
+            self._topics.add(topic)
         self._consumer.assign([TopicPartition(topic, partition, start)])
         try:
             deadline = time.monotonic() + 2 * TIMEOUT_S

@@ -8,6 +8,7 @@ from pipeline.kafka.reader import Batch, Reader
 from pipeline.model import SIDES, Side
 from pipeline.worker.idleness import TWIN
 from pipeline.worker.partition import Partition
+from pipeline.worker.room import Shortage
 
 # How much a worker reads of a side that is ahead before it stops. Stopping drops what was fetched,
 # so it is not worth doing for little, however many hours that little spans.
@@ -25,7 +26,7 @@ class Intake:
         self._next: dict[tuple[Side, int], int] = {}  # the offset that a reader will bring next
         self._bytes_ahead: Counter[tuple[Side, int]] = Counter()
         self._at_end: set[tuple[Side, int]] = set()
-        self.has_room = True  # for more features
+        self.shortage: Shortage | None = None
 
     def poll(self, side: Side, wait_s: float) -> Iterator[tuple[Partition, Batch, int]]:
         """Each partition's new records, with the offset that they reach."""
@@ -64,7 +65,8 @@ class Intake:
             reader.close()
 
     def _must_wait(self, partition: Partition, side: Side) -> bool:
-        if side == "features" and not self.has_room:
+        # A restore brings back only what a commit needs, and nothing can expire until it is done.
+        if side == "features" and (self.shortage == "disk" or (self.shortage and partition.is_live)):
             return True
         place = (side, partition.number)
         if place in self._bytes_ahead and not self._is_ahead(partition, side):

@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 _WAIT_S = 0.005
 _TEND_S = 0.02
 _REPORT_S = 0.1
+_OVER_S = 2.0
 _CLOSING_S = 0.05  # the longest that one partition's closing windows keep the loop
 
 
@@ -40,6 +41,7 @@ class Loop:
         self._answer: Answer | None = None
         self._reported_offsets: list[tuple[str, int, int]] = []
         self._problems: dict[str, str] = {}
+        self._problem_seen_s: dict[str, float] = {}
 
     def run(self, should_stop: Callable[[], bool], report: Callable[[Status], None]) -> None:
         tend_s = report_s = 0.0
@@ -102,13 +104,14 @@ class Loop:
         if at_end and partition not in self._closing:
             partition.commit(self._plan.final_state)
         else:
-            partition.commit_if_due(hurry=not self._holdings.intake.has_room)
+            partition.commit_if_due(hurry=self._holdings.intake.shortage is not None)
 
     def _tend(self) -> None:
         holdings = self._holdings
         shortage = self._room.shortage(self._shared.store, holdings.partitions.values())
-        holdings.intake.has_room = shortage is None
-        self._note("room", shortage and f"Not reading features, because {shortage}.")
+        holdings.intake.shortage = shortage
+        why = "is on a disk that is nearly full" if shortage == "disk" else "has reached its max_size"
+        self._note("room", shortage and f"Not reading features, because {self._shared.store.path} {why}.")
         holdings.update()
         live = [partition for partition in holdings.partitions.values() if partition.is_live]
         try:
@@ -176,9 +179,11 @@ class Loop:
         )
 
     def _note(self, subject: str, problem: str | None) -> None:
-        """Logs a problem when it begins and when it ends."""
-        if problem and subject not in self._problems:
-            log.warning("%s", problem)
-            self._problems[subject] = problem
-        elif not problem and subject in self._problems:
+        """Logs a problem when it begins, and when it has been over for a while."""
+        if problem:
+            self._problem_seen_s[subject] = time.monotonic()
+            if subject not in self._problems:
+                log.warning("%s", problem)
+                self._problems[subject] = problem
+        elif subject in self._problems and time.monotonic() - self._problem_seen_s[subject] > _OVER_S:
             log.info("No longer so: %s", self._problems.pop(subject))

@@ -3,6 +3,7 @@
 import shutil
 import time
 from collections.abc import Iterable
+from typing import Literal
 
 from pipeline.errors import Failure
 from pipeline.job import Job
@@ -12,6 +13,8 @@ from pipeline.worker.partition import Partition
 
 _MIB = 2**20
 _STUCK_S = 5.0
+
+Shortage = Literal["disk", "max_size"]
 
 
 class Room:
@@ -26,11 +29,11 @@ class Room:
             return {}
         return {"file_bytes": max(_MIB, min(self._limit_bytes // (16 * partitions), 256 * _MIB))}
 
-    def shortage(self, store: LocalStore, partitions: Iterable[Partition]) -> str | None:
+    def shortage(self, store: LocalStore, partitions: Iterable[Partition]) -> Shortage | None:
         """What is short, if anything. Raises Failure where waiting cannot help."""
         disk = shutil.disk_usage(store.path)
         if disk.free < min(disk.total // 8, 512 * _MIB):
-            return f"the disk of {store.path} has only {disk.free // _MIB} MiB free"
+            return "disk"
         if self._limit_bytes is None or (size_bytes := store.features.stats().disk_bytes) < self._limit_bytes:
             self._stuck = None
             return None
@@ -39,7 +42,7 @@ class Room:
             self._stuck = (time.monotonic(), size_bytes)
         elif time.monotonic() - self._stuck[0] > _STUCK_S:
             raise self._too_small(size_bytes, partitions)
-        return "the store has reached its max_size"
+        return "max_size"
 
     def _too_small(self, size_bytes: int, partitions: list[Partition]) -> Failure:
         rules = self._job.join
@@ -56,10 +59,12 @@ class Room:
 
 
 def _can_still_expire(partition: Partition) -> bool:
-    """With the features stopped, only an actions clock that is behind them can free anything."""
+    """With the features stopped, only a restore or an actions clock that is behind them can free anything."""
     position = partition.join.position
     is_behind = position.actions.clock.now_ms < position.features.clock.now_ms
-    return partition.is_live and is_behind and partition.wanted("actions") is not None
+    return partition.is_restoring or (
+        partition.is_live and is_behind and partition.wanted("actions") is not None
+    )
 
 
 def _stored_span_ms(partition: Partition) -> int:

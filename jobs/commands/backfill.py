@@ -1,5 +1,34 @@
 """The command that joins files."""
 
+import signal
+import sys
+from typing import Annotated, Literal
+
 import typer
 
+from jobs.commands import JobFile
+
 app = typer.Typer()
+
+_PATHS = "a file, a folder or a glob. May repeat."
+
+
+@app.command()
+def backfill(
+    job: JobFile,
+    features: Annotated[list[str], typer.Option(metavar="PATH", help=f"The feature log: {_PATHS}")],
+    actions: Annotated[list[str], typer.Option(metavar="PATH", help=f"The action log: {_PATHS}")],
+    decimal_mark: Annotated[
+        Literal[".", ","] | None, typer.Option(help="For CSV and TSV files whose numbers do not show it.")
+    ] = None,
+) -> None:
+    """Join files of features and actions into examples.
+
+    Reads .jsonl, .json, .csv, .tsv, .parquet and .tfrecord, with or without .gz, in any order of time.
+    """
+    from jobs.backfill.program import run_backfill
+    from jobs.run.display import configure_logging
+
+    configure_logging()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("Stopped. Run it again: no example will be doubled."))
+    run_backfill(job, features, actions, decimal_mark)

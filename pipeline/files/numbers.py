@@ -1,18 +1,17 @@
 """Numbers in a table's cells, as spreadsheets write them: 1234.5, 1,234.5, 1.234,5 or 1 234,5."""
 
 import re
+import unicodedata
 from contextlib import suppress
 
 from pipeline.files.columns import DecimalMark
 
-_SPACES = " \u00a0\u202f\u2009'\u2019"
-_SPELLINGS: dict[DecimalMark, re.Pattern[str]] = {
-    mark: re.compile(
-        rf"[-+]?(?:[0-9]*|[1-9][0-9]{{0,2}}(?:[{group}{_SPACES}][0-9]{{3}})+)"
-        rf"(?:[{mark}][0-9]+)?(?<=[0-9])(?:[eE][-+]?[0-9]+)?"
-    )
-    for mark, group in zip((".", ","), ",.", strict=True)
-}  # type: ignore[misc]
+_SPACES = " '\u2019"
+_SPELLING = (
+    rf"[-+]?(?:[0-9]*|[1-9][0-9]{{0,2}}(?:[%s{_SPACES}][0-9]{{3}})+)"
+    r"(?:[%s][0-9]+)?(?<=[0-9])(?:[eE][-+]?[0-9]+)?"
+)
+_SPELLINGS = {".": re.compile(_SPELLING % (",", ".")), ",": re.compile(_SPELLING % (".", ","))}
 _AS_PLAIN: dict[DecimalMark, dict[int, int | None]] = {
     ".": str.maketrans("", "", "," + _SPACES),
     ",": str.maketrans(",", ".", "." + _SPACES),
@@ -57,7 +56,7 @@ class NumberReader:
         raise AmbiguousNumber(f"{text!r} could be {readings['.']} or {readings[',']}")
 
     def _readings(self, text: str) -> dict[DecimalMark, str]:
-        text = text.replace("\u2212", "-")
+        text = text if text.isascii() else unicodedata.normalize("NFKC", text).replace("\u2212", "-")
         return {m: text.translate(_AS_PLAIN[m]) for m in self._marks if _SPELLINGS[m].fullmatch(text)}
 
     def _note(self, text: str, mark: DecimalMark) -> None:

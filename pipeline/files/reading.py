@@ -1,5 +1,6 @@
 """Opens a file by its extension, and words what can go wrong with any of them."""
 
+import gzip
 import io
 import shutil
 import tempfile
@@ -43,7 +44,8 @@ def open_rows(path: Path, wanted: Wanted | None = None) -> Iterator[tuple[Rows, 
 
 
 def _open(path: Path, raw: io.FileIO, wanted: Wanted | None, cleanup: ExitStack) -> Rows:
-    kind, file = kind_of(path), cleanup.enter_context(io.BufferedReader(raw, _BUFFER_BYTES))
+    kind = kind_of(path)
+    file: io.BufferedReader = cleanup.enter_context(io.BufferedReader(raw, _BUFFER_BYTES))
     # Browsers unpack a download and keep its name, and data frames call gzip inside Parquet .parquet.gz.
     is_gzip = file.peek(2).startswith(_GZIP_MAGIC) and (kind != "tfrecord" or path.suffix.lower() == ".gz")
     if is_gzip:
@@ -79,7 +81,7 @@ def _explained(path: Path) -> Iterator[None]:
         yield
     except UnicodeDecodeError:
         raise Failure(f'{path} is not UTF-8 text. Save it as UTF-8 (in Excel: "CSV UTF-8").') from None
-    except (EOFError, igzip.BadGzipFile, isal_zlib.error) as error:
+    except (EOFError, gzip.BadGzipFile, isal_zlib.error) as error:
         raise Failure(f"{path} is cut short or damaged: {error}.\nCopy or export it again.") from None
     except OSError as error:
         raise Failure(f"Cannot read {path}: {error.strerror or error}.") from None

@@ -1,0 +1,79 @@
+"""A backfill's two entries in the commit log: a claim, and one commit that holds all of its output.
+
+So a backfill that fails or is killed has published nothing, or has committed everything.
+The commit names the input by a hash, by which a second run knows that its work is done.
+"""
+
+import socket
+
+from msgspec.structs import replace
+
+from jobs.backfill.fingerprint import UNREAD, is_of_files, sides_that_differ
+from jobs.backfill.staging import BackfillStaging
+from pipeline.errors import Failure, UsageError
+from pipeline.job import Job
+from pipeline.join.clock import NEVER
+from pipeline.join.position import Position
+from pipeline.output.commit_log import CommitLog
+from pipeline.output.destination import Fenced
+from pipeline.output.entry import Entry, Inputs
+from pipeline.output.files import FileDestination
+from pipeline.output.periods import Periods
+from pipeline.worker.plan import prepare_output
+
+
+class Publication:
+    def __init__(self, job: Job, destination: FileDestination) -> None:
+        self._job, self._destination = job, destination
+        self._log = CommitLog(job, UNREAD, destination, 0, socket.gethostname())
+        self._periods = Periods(job.output.partition_by)
+
+    def finished(self) -> Entry | None:
+        """The commit of an earlier backfill. Raises UsageError if the output is a Kafka job's."""
+        entries = map(self._destination.latest, self._destination.partitions())
+        entry = next(filter(None, entries), None)
+        if entry and not is_of_files(entry.inputs):
+            raise UsageError(
+                f'{self._job.path.name}: {self._job.output.path} is the output of "{entry.job}", which reads '
+                "Kafka, and a backfill could add examples that it has or will write.\n"
+                "Give the backfill its own `path` under [output]. A trainer can read both."
+            )
+        return entry if entry and entry.state == "complete" else None
+
+    def repeat(self, entry: Entry, inputs: Inputs) -> None:
+        """Finishes publishing the earlier backfill if this one is the same. Raises UsageError if not."""
+        if entry.inputs == inputs:
+            self._log.complete(entry)
+            return
+        others = sides_that_differ(entry.inputs, inputs)
+        what = f"other files of {' and '.join(others)}" if others else "these files with other settings"
+        raise UsageError(
+            f"{self._job.path.name}: {self._job.output.path} holds a finished backfill of {what}, "
+            "and adding to it could double examples.\n"
+            "Set another `path` under [output], or delete that output to replace it."
+        )
+
+    def claim(self) -> tuple[Entry, BackfillStaging]:
+        self._log.latest()  # Before the parse spec, which may be another job's.
+        prepare_output(self._job, self._destination, 1)
+        entry = self._log.claim(Position.start)
+        return entry, BackfillStaging(self._destination, entry, self._periods)
+
+    def commit(self, claim: Entry, staging: BackfillStaging, position: Position, inputs: Inputs) -> Entry:
+        newest_ms, length_ms = (
+            max(position.features.newest_ms, position.actions.newest_ms),
+            self._periods.length_ms,
+        )
+        sealed_ms = self._periods.start_of(newest_ms) + length_ms if length_ms else NEVER
+        snapshot = position.snapshot(self._job.join.early_ms)
+        entry = self._log.next_entry(claim, snapshot, sealed_ms, staging.seal(), "complete")
+        entry = replace(entry, inputs=inputs)
+        try:
+            self._log.commit(entry, claim, staging)
+        except Fenced:
+            staging.discard()
+            raise Failure(
+                f"Another backfill into {self._job.output.path} began meanwhile, and has taken over.\n"
+                "Let it finish. This one has published nothing."
+            ) from None
+        return entry

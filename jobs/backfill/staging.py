@@ -1,0 +1,67 @@
+"""A whole backfill's output, staged for its one commit.
+
+Examples may come in any order of time. Each folder still gets one file, or several large ones.
+"""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from pipeline.model import Pieces
+from pipeline.output.destination import Destination, Staging
+from pipeline.output.entry import Entry, File
+from pipeline.output.periods import Periods
+
+FILE_BYTES = 256 * 2**20
+_HELD_BYTES = 32 * 2**20
+
+
+class BackfillStaging:
+    is_full = False
+
+    def __init__(
+        self, destination: Destination, claim: Entry, periods: Periods, file_bytes: int = FILE_BYTES
+    ) -> None:
+        self._destination, self._claim, self._periods = destination, claim, periods
+        self._file_bytes = file_bytes
+        self._parts: dict[int, list[Staging]] = {}  # by their folder's time; the last of each is open
+        self._holding: set[Staging] = set()
+        self._held_bytes = self.size_bytes = 0
+
+    def add_examples(self, time_ms: int, examples: Sequence[Pieces]) -> None:
+        part = self._part(time_ms)
+        before = part.size_bytes
+        part.add_examples(time_ms, examples)
+        self._hold(part, part.size_bytes - before)
+
+    def add_reject(self, time_ms: int, line: bytes) -> None:
+        part = self._part(time_ms)
+        part.add_reject(time_ms, line)
+        self._hold(part, len(line) + 1)
+
+    def seal(self) -> list[File]:
+        """In the order of time, which is the order in which a trainer takes them."""
+        return [file for _, parts in sorted(self._parts.items()) for part in parts for file in part.seal()]
+
+    def discard(self) -> None:
+        for parts in self._parts.values():
+            for part in parts:
+                part.discard()
+
+    def _part(self, time_ms: int) -> Staging:
+        parts = self._parts.setdefault(self._periods.start_of(time_ms), [])
+        if not parts or parts[-1].size_bytes >= self._file_bytes:
+            # A file is named after the origin, and one entry's files in a folder need different names.
+            origin = f"{self._claim.origin}-{len(parts):05}"
+            parts.append(self._destination.stage(replace(self._claim, origin=origin)))
+        return parts[-1]
+
+    def _hold(self, part: Staging, size_bytes: int) -> None:
+        """Each part has a buffer of its own, and a year has thousands of parts."""
+        self._holding.add(part)
+        self.size_bytes += size_bytes
+        self._held_bytes += size_bytes
+        if self._held_bytes >= _HELD_BYTES:
+            for holder in self._holding:
+                holder.seal()
+            self._holding, self._held_bytes = set(), 0

@@ -4,8 +4,11 @@ import errno
 import fcntl
 import mmap
 import os
+import shutil
+import sys
 import threading
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -16,7 +19,8 @@ PAGE = 4096
 
 Mode = Literal["read", "write", "create"]
 _FLAGS = {"read": os.O_RDONLY, "write": os.O_RDWR, "create": os.O_RDWR | os.O_CREAT | os.O_TRUNC}
-_SCRATCH_BYTES = 4 * 2**20 + 2 * PAGE
+_RESERVE_BYTES = 64 * 2**20
+_SCRATCH_BYTES = 6 * 2**20
 
 
 def whole_pages(size: int) -> int:
@@ -24,7 +28,15 @@ def whole_pages(size: int) -> int:
 
 
 def _aligned_memory(size: int) -> memoryview:
-    return memoryview(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE))
+    return memoryview(_in_huge_pages(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)))
+
+
+def _in_huge_pages(memory: mmap.mmap) -> mmap.mmap:
+    """Direct I/O pins each page that it touches, so fewer pages cost less. The system may decline."""
+    if len(memory) >= _SCRATCH_BYTES:
+        with suppress(AttributeError, OSError):
+            memory.madvise(mmap.MADV_HUGEPAGE)
+    return memory
 
 
 class _Scratch(threading.local):
@@ -96,7 +108,7 @@ class Handle:
             os.fdatasync(self.descriptor)
 
     def map(self, size: int) -> mmap.mmap:
-        return mmap.mmap(self.descriptor, size)
+        return _in_huge_pages(mmap.mmap(self.descriptor, size))
 
     def try_lock(self) -> bool:
         try:
@@ -137,7 +149,7 @@ class Disk:
         """Like Handle.read for each (handle, offset, size), but side by side. Use each before the next."""
         done = 0
         while done < len(reads):
-            plan = _plan_reads(reads[done : done + aio.DEPTH])
+            plan = _plan_reads(reads[done : done + aio.DEPTH]) if len(reads) > 1 else []
             memory = _scratch.memory
             counts = aio.read_into(memory, plan) if len(plan) > 1 else [-1]
             for at, count in enumerate(counts):
@@ -152,6 +164,11 @@ class Disk:
 
     def names(self, folder: Path) -> list[str]:
         return os.listdir(folder)  # noqa: PTH208 - a Path for each of 100,000 files is slow.
+
+    def usable_bytes(self, folder: Path) -> int:
+        """The free space, less what the index needs so that a store which filled its disk can still open."""
+        total, _, free = shutil.disk_usage(folder)
+        return free - min(total // 16, _RESERVE_BYTES) if total else sys.maxsize  # Some state no size.
 
     def make_folder(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)

@@ -28,6 +28,7 @@ class Reader:
         self._folder = folder
         self._max_open_files = max_open_files
         self._handles: dict[FileId, Handle] = {}
+        self._oldest_seen: dict[int, int] = {}
         self._lock = threading.Lock()
 
     def values(self, log: Log, keys: Sequence[bytes], entries: Sequence[bytes | None]) -> _Values:
@@ -113,8 +114,11 @@ class Reader:
     def _has_expired(self, log: Log, file: FileId) -> bool:
         if not log.holds(file.number):
             return True
-        # Another process may be the one that expires files. It goes oldest first.
-        return self._read_only and all(other > file for other in self._folder.files().get(file.table, []))
+        if self._read_only and file.number >= self._oldest_seen.get(file.table, 0):
+            # Another process expires files, oldest first.
+            files = self._folder.files().get(file.table)
+            self._oldest_seen[file.table] = files[0].number if files else log.last_number + 1
+        return file.number < self._oldest_seen.get(file.table, 0)
 
 
 def _runs(wanted: list[_Wanted]) -> list[_Run]:

@@ -4,7 +4,7 @@ import atexit
 import json
 import os
 import threading
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import replace
 from datetime import timedelta
 from enum import Enum
@@ -92,8 +92,9 @@ class Store:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, raised: type[BaseException] | None, *_: object) -> None:
+        with suppress(Error) if raised else nullcontext():  # The first error is the one that explains.
+            self.close()
 
     def table(
         self,

@@ -1,5 +1,6 @@
 """The write path: find room for a batch, append it, and decide when a file is finished."""
 
+import errno
 import os
 import threading
 from collections.abc import Iterable
@@ -191,12 +192,10 @@ class Writer:
         table_bytes, _ = log.usage()
         step = max(table_bytes // 64, min(table_bytes + needed, 8 * 2**20))
         ahead = min(needed + step, self._options.file_bytes + 4 * PAGE)
-        for size in map(whole_pages, (max(ahead, needed), needed)):
-            try:
-                file.handle.allocate(file.allocated, size - file.allocated)
-            except OSError:
-                if size < needed + PAGE:
-                    raise
-            else:
-                file.allocated = size
-                return
+        most = file.allocated + self._folder.disk.usable_bytes(self._folder.data)
+        if needed > most:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        # Near the disk's end, take no room that another table may need.
+        size = whole_pages(ahead if needed < ahead < most - 4 * step else needed)
+        file.handle.allocate(file.allocated, size - file.allocated)
+        file.allocated = size

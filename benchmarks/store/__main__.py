@@ -8,6 +8,7 @@ import shutil
 import statistics
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -26,6 +27,7 @@ Trial = Callable[[Path], Any]
 Contest = tuple[str, dict[str, Trial]]
 """A title, and what each contestant does in an empty folder."""
 
+_RESULTS = Path(__file__).parents[1] / "results"
 _STORES = ("fifokv", *ROCKSDB)
 
 
@@ -84,8 +86,14 @@ def _reopen(args: argparse.Namespace) -> Iterator[Contest]:
         yield f"64 tables, killed and opened again: {kib} KiB values", {"fifokv": trial}
 
 
+def _opening(args: argparse.Namespace) -> Iterator[Contest]:
+    for files in (args.files // 10, args.files):
+        yield f"Opening a store of {files:,} files", {"fifokv": partial(workloads.many_files, files=files)}
+
+
 _PARTS = {
-    part.__name__[1:]: part for part in (_write, _mixed, _compressed, _latency, _files, _index, _reopen)
+    part.__name__[1:]: part
+    for part in (_write, _mixed, _compressed, _latency, _files, _index, _reopen, _opening)
 }
 
 
@@ -97,14 +105,15 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--kib", nargs="+", type=int, default=[1, 16, 64, 512], help="sizes of a value")
     parser.add_argument("--gib", nargs="+", type=float, default=[4, 40], help="sizes of a store")
     parser.add_argument("--million-keys", nargs="+", type=float, default=[2, 20, 200])
+    parser.add_argument("--files", type=int, default=50_000, help="for the part that times opening")
     parser.add_argument("--seconds", type=int, default=60, help="length of a latency run")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(
         "--folder", type=Path, default=Path(tempfile.gettempdir()), help="on the disk to test"
     )
-    parser.add_argument("--json", type=Path, default=Path("bench-store.json"))
+    parser.add_argument("--json", type=Path, default=_RESULTS / time.strftime("store-%Y%m%d-%H%M%S.json"))
     if parser.parse_args().quick:
-        parser.set_defaults(kib=[1, 64], gib=[1], million_keys=[0.2, 2], seconds=5, rounds=1)
+        parser.set_defaults(kib=[1, 64], gib=[1], million_keys=[0.2, 2], files=5000, seconds=5, rounds=1)
     return parser.parse_args()
 
 
@@ -153,6 +162,7 @@ def _print_medians(title: str, results: dict[str, list[list[workloads.Figures]]]
 def main() -> None:
     args = _arguments()
     _check_machine(args)
+    args.json.parent.mkdir(parents=True, exist_ok=True)
     report = {}
     for part in args.parts:
         for title, trials in _PARTS[part](args):

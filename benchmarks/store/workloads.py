@@ -13,7 +13,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import fifokv
-from benchmarks.store.data import GIB, MIB, Records
+from benchmarks.store.data import GIB, KIB, MIB, Records
 from benchmarks.store.stores import Fifokv, RocksDb, Setup, open_store
 
 Figures = dict[str, float]
@@ -140,6 +140,22 @@ def reopen(path: Path, value_bytes: int, total_bytes: int) -> Figures:
         for turn, first in enumerate(firsts):
             last = first + records.per_batch - 1
             records.check([last], [store.table(str(turn % _TABLES)).get(records.key(last))])
+    return figures
+
+
+def many_files(path: Path, files: int) -> Figures:
+    """Give each record a file of its own, as a stand-in for terabytes."""
+    records = Records(4 * KIB)
+    with fifokv.open(path, file_bytes=4 * KIB) as store:
+        table = store.table("bench", timedelta(days=1))
+        for number in range(files):
+            table.put(records.key(number), records.value(number))
+    start = time.perf_counter()
+    store = Fifokv(path, Setup(4 * KIB))
+    figures = {"open ms": (time.perf_counter() - start) * 1e3}
+    figures |= _cold_gets(store, path, records, files, 3000)
+    figures["descriptors"] = len(list(Path("/proc/self/fd").iterdir()))
+    store.close()
     return figures
 
 

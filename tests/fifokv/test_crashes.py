@@ -10,6 +10,7 @@ from random import Random
 import pytest
 
 import fifokv
+from fifokv.flusher import Flusher
 from tests.fifokv.faulty_disk import FaultyDisk, restore
 from tests.fifokv.history import History, random_step
 from tests.fifokv.stores import HOUR, numbered, open_small, put_each, wait_until
@@ -69,6 +70,37 @@ def test_crash_at_every_file_operation_of_a_recovery_loses_nothing_promised(memo
             assert fifokv.verify(memory_path / "crashed") == []
     assert calls["write"] > 20
     assert calls["sync"] > 20
+
+
+def test_power_cut_during_expiry_never_brings_back_an_overwritten_value(memory_path):
+    root, random, images = memory_path / "live", Random(0), []
+    disk, history = FaultyDisk(root), History()
+    with open_small(root, disk=disk) as store:
+        for version in b"abcd":
+            history.put(store, "a", [(b"key", bytes([version]) * 40_000)])
+        history.flush(store)
+        disk.before = lambda _: images.extend(disk.after_power_cut(random) for _ in range(4))
+        history.advance(store, 5000)
+        store.table("a").expire()
+        assert store.stats().files == 0
+        images.extend(disk.after_power_cut(random) for _ in range(20))
+    for image in images:
+        with open_small(restore(image, root)) as store:
+            history.check(store, history.flushed)
+
+
+def test_interrupted_put_loses_nothing_earlier(path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt), open_small(path) as store:
+        table = store.table("t", HOUR)
+        table.put(b"earlier", b"value")
+        with monkeypatch.context() as patch:
+            patch.setattr(Flusher, "_next_buffer", interrupt)
+            table.put(b"half", b"x" * 10_000)
+    with open_small(path) as store:
+        assert dict(store.table("t").scan()) == {b"earlier": b"value"}
 
 
 @pytest.mark.parametrize("code", [errno.EIO, errno.ENOSPC])

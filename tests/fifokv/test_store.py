@@ -173,7 +173,8 @@ def test_size_limit_refuses_a_whole_batch_evicts_nothing_and_lifts_as_records_ex
         table.put(b"again", bytes(150_000))
 
 
-def test_full_disk_refuses_puts_until_there_is_room_again(path):
+@pytest.mark.parametrize("foreseen", [True, False])
+def test_full_disk_refuses_puts_until_there_is_room_again(path, monkeypatch, foreseen):
     def refuse_blocks(name):
         if name == "allocate":
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -182,15 +183,18 @@ def test_full_disk_refuses_puts_until_there_is_room_again(path):
     with open_small(path, disk=disk) as store:
         table = store.table("t", HOUR)
         put_each(table, records)
-        disk.before = refuse_blocks
+        if foreseen:
+            monkeypatch.setattr(disk, "usable_bytes", lambda _: 0)
+        else:
+            monkeypatch.setattr(disk, "before", refuse_blocks)
         for refusing in (table, store.table("empty", HOUR)):
             with pytest.raises(fifokv.Full, match="is full"):
                 refusing.put_many([(b"small", b""), (b"large", bytes(100_000))])
         table.flush()
-        disk.before = lambda name: None
-        table.put(b"later", b"value")
+        monkeypatch.undo()
+        table.put(b"later", bytes(100_000))
     with open_small(path) as store:
-        assert dict(store.table("t").scan()) == records | {b"later": b"value"}
+        assert dict(store.table("t").scan()) == records | {b"later": bytes(100_000)}
 
 
 def test_index_without_room_holds_back_puts_and_catches_up_later(path, monkeypatch):

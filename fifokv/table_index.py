@@ -10,6 +10,7 @@ first is dropped whole after its last file. The index thus holds at most about t
 """
 
 import struct
+import time
 from collections.abc import Iterable
 
 from fifokv.files import RecentFile, Summary
@@ -18,7 +19,7 @@ from fifokv.index import Index
 _TABLE = struct.Struct(">cI")
 _NUMBERED = struct.Struct(">cII")
 _SUMMARY = struct.Struct("<QQq")
-_CHUNK_KEYS = 2048
+_CHUNK_KEYS = 1024
 """A write holds the GIL, so each stays short."""
 
 
@@ -61,6 +62,8 @@ class TableIndex:
         prefix = self._prefixes[0]
         keys, entries = file.sorted_entries()
         for at in range(0, len(keys), _CHUNK_KEYS):
+            if at:
+                time.sleep(0)  # Lets a waiting reader have the GIL now, not in 5 ms.
             chunk = slice(at, at + _CHUNK_KEYS)
             self._index.write(zip(map(prefix.__add__, keys[chunk]), entries[chunk], strict=True))
         # Last: RocksDB saves writes in order, so a summary proves that the file's keys were saved.

@@ -63,9 +63,11 @@ def _compressed(args: argparse.Namespace) -> Iterator[Contest]:
 
 
 def _latency(args: argparse.Namespace) -> Iterator[Contest]:
-    load = {"setup": Setup(64 * KIB, live_bytes=2 * GIB), "seconds": args.seconds, "write_mib_per_s": 500}
-    trials = _each_store(workloads.latency, ("fifokv", "fifo", "blobdb"), **load)
+    load = {"setup": Setup(64 * KIB), "seconds": args.seconds, "write_mib_per_s": 500}
+    trials = _each_store(workloads.latency, ("fifokv", "fifo"), **load)
     yield "1,000 gets a second during writes", trials | {"fio": partial(tools.fio_latency, **load)}
+    load["setup"] = Setup(64 * KIB, live_bytes=workloads.PRELOADED_BYTES)
+    yield "The same while files expire", _each_store(workloads.latency, ("fifokv", "fifo"), **load)
 
 
 def _files(args: argparse.Namespace) -> Iterator[Contest]:
@@ -118,7 +120,9 @@ def _arguments() -> argparse.Namespace:
 
 
 def _check_machine(args: argparse.Namespace) -> None:
-    needed_gib = 1.5 * max(args.gib) + 4
+    needed_gib = (1.5 if not args.only or any("leveled" in name for name in args.only) else 1.1) * max(
+        args.gib
+    ) + 4
     if "index" in args.parts:
         needed_gib = max(needed_gib, 0.3 * max(args.million_keys))
     if "latency" in args.parts:

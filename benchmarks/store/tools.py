@@ -10,7 +10,7 @@ from typing import Any
 
 from benchmarks.store.data import GIB, KIB, MIB
 from benchmarks.store.stores import CACHE_BYTES, WRITE_BUFFER_BYTES, Setup
-from benchmarks.store.workloads import GETS_PER_S, Figures, tail_figures
+from benchmarks.store.workloads import GETS_PER_S, PRELOADED_BYTES, Figures, tail_figures
 
 _DB_BENCH_STYLES = {
     "leveled": ["--level_compaction_dynamic_level_bytes", "--block_size=16384"],
@@ -26,9 +26,8 @@ _DB_BENCH_STYLES = {
 
 def fio_write(path: Path, setup: Setup, total_bytes: int) -> Figures:
     """Sequential direct writes, and then random direct reads of one value's size."""
-    cpu = _children_cpu_s()
     [written] = _fio(path, *_fill(total_bytes))
-    cpu = _children_cpu_s() - cpu
+    cpu = (written["usr_cpu"] + written["sys_cpu"]) / 100 * written["job_runtime"] / 1e3
     [read] = _fio(path, *_random_reads(setup, total_bytes), "--number_ios=3000")
     percentiles = read["read"]["clat_ns"]["percentile"]
     return {
@@ -40,9 +39,9 @@ def fio_write(path: Path, setup: Setup, total_bytes: int) -> Figures:
 
 
 def fio_latency(path: Path, setup: Setup, seconds: float, write_mib_per_s: int) -> Figures:
-    _fio(path, *_fill(setup.live_bytes))
+    _fio(path, *_fill(PRELOADED_BYTES))
     timed = ["--time_based", f"--runtime={seconds}"]
-    reads = [*_random_reads(setup, setup.live_bytes), f"--rate_iops={GETS_PER_S}", "--write_lat_log=reads"]
+    reads = [*_random_reads(setup, PRELOADED_BYTES), f"--rate_iops={GETS_PER_S}", "--write_lat_log=reads"]
     size = int(seconds * write_mib_per_s)
     writes = ["--name=write", "--filename=new", "--rw=write", "--bs=1M", f"--size={size}M", "--fdatasync=256"]
     _, written = _fio(path, *timed, *reads, *writes, f"--rate={write_mib_per_s}m")
@@ -85,8 +84,8 @@ def db_bench(style: str, path: Path, setup: Setup, total_bytes: int) -> Figures:
 
 
 def _fill(size: int) -> list[str]:
-    # The fastest of the engines, depths and block sizes that were tried on the reference machine.
-    tuning = ["--ioengine=libaio", "--iodepth=2", "--bs=2M"]
+    # On the reference machine, deeper queues and smaller blocks were no faster.
+    tuning = ["--ioengine=libaio", "--iodepth=2", "--bs=4M"]
     return ["--name=fill", "--filename=file", "--rw=write", f"--size={size}", "--end_fsync=1", *tuning]
 
 

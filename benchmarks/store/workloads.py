@@ -18,6 +18,7 @@ from benchmarks.store.stores import Fifokv, RocksDb, Setup, open_store
 
 Figures = dict[str, float]
 GETS_PER_S = 1000
+PRELOADED_BYTES = 2 * GIB
 _READ_SHARE = 0.15
 _BATCHES_PER_READ = 8
 _TABLES = 64
@@ -63,9 +64,9 @@ def latency(name: str, path: Path, setup: Setup, seconds: float, write_mib_per_s
     """One thread makes 1,000 gets a second while another writes at a steady rate."""
     records = Records(setup.value_bytes)
     store = open_store(name, path, setup)
-    _measure_writes(store, records, setup.live_bytes)
+    _measure_writes(store, records, PRELOADED_BYTES)
     _drop_from_page_cache(path, store)
-    first = written = live = setup.live_bytes // setup.value_bytes
+    first = written = live = PRELOADED_BYTES // setup.value_bytes
     start = time.perf_counter()
 
     def keep_writing() -> None:

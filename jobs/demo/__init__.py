@@ -1,0 +1,1 @@
+"""`fifojoin demo`: simulated traffic, an embedded broker, the real worker and the reference trainer."""

@@ -1,0 +1,41 @@
+"""Imports TensorFlow, which is an extra, without its chatter."""
+
+import importlib.util
+import logging
+import os
+import sys
+import tempfile
+
+from pipeline.errors import Failure
+
+INSTALL = 'pip install ".[train]"'
+
+
+def has_tensorflow() -> bool:
+    return importlib.util.find_spec("tensorflow") is not None
+
+
+def require_tensorflow() -> None:
+    if not has_tensorflow():
+        raise Failure(f"Training needs TensorFlow.\nInstall it with: {INSTALL}")
+
+
+def load_tensorflow() -> None:
+    """Set TF_CPP_MIN_LOG_LEVEL to see its log."""
+    require_tensorflow()
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    if "TF_CPP_MIN_LOG_LEVEL" in os.environ:
+        return
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    # Its libraries write to the descriptor as they load, before they have read that setting.
+    sys.stderr.flush()
+    stderr = os.dup(2)
+    with tempfile.TemporaryFile() as chatter:
+        os.dup2(chatter.fileno(), 2)
+        try:
+            importlib.import_module("tensorflow").config.list_physical_devices()
+        finally:
+            os.dup2(stderr, 2)
+            os.close(stderr)
+    for name in ("tensorflow", "absl"):
+        logging.getLogger(name).setLevel(logging.ERROR)

@@ -1,0 +1,143 @@
+"""A job's output as a `tf.data.Dataset` that follows it as it grows. docs/training.md shows its use."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import tensorflow as tf
+
+from pipeline.errors import Failure, UsageError
+from pipeline.follow.bookmark import read_bookmark
+from pipeline.follow.files import FileFollower, Stretch
+from pipeline.follow.output import Follower, ParseSpec, follow, load_for_reading, output_name, read_spec
+from pipeline.follow.topic import Examples, TopicFollower
+from pipeline.job import Job
+from pipeline.records.spec import KnownFeature
+
+_Part = TypeVar("_Part")
+DTYPES = {"int": tf.int64, "float": tf.float32, "string": tf.string}
+_TEXT, _NUMBER = tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.int64)
+
+
+class Source:
+    """The committed examples of a job, or those of one shard of them."""
+
+    def __init__(
+        self,
+        job: Job | str | os.PathLike[str],
+        *,
+        shard: tuple[int, int] = (0, 1),
+        accept_data_loss: bool = False,
+    ) -> None:
+        self._job = job if isinstance(job, Job) else load_for_reading(job)
+        self._shard, self._accept_data_loss = shard, accept_data_loss
+        if (spec := read_spec(self._job)) is None:
+            raise Failure(
+                f"{self._job.path.name}: there is no output in {output_name(self._job)} yet.\n"
+                "Write some with `fifojoin run` or `fifojoin backfill`."
+            )
+        self.spec: ParseSpec = spec
+        self.failure: Failure | None = None  # what stopped a dataset; TensorFlow raises only its own errors
+
+    @property
+    def features(self) -> dict[str, Any]:
+        """For `tf.io.parse_example`, or the context of `tf.io.parse_sequence_example`."""
+        return io_features([feature for feature in self.spec.features if not feature.sequence])
+
+    @property
+    def sequence_features(self) -> dict[str, Any]:
+        return io_features([feature for feature in self.spec.features if feature.sequence])
+
+    def parse(self, serialized: Any) -> dict[str, Any]:
+        """A batch's features by name. Those with no fixed number of values are ragged."""
+        return parse(serialized, self.features, self.sequence_features)
+
+    def dataset(
+        self,
+        batch_size: int = 256,
+        position: Any = None,
+        *,
+        stop_at_end: bool = False,
+        heartbeat: bool = False,
+    ) -> Any:
+        """Pairs of a batch of serialized examples and the position after it. Each iteration starts anew.
+
+        A batch is short at the end of a file, or when no more has been committed. With `heartbeat`, there
+        are empty batches for as long as that is so.
+        """
+        if batch_size < 1:
+            raise UsageError(f"batch_size is {batch_size}. Make it 1 or more.")
+        position = position.numpy() if tf.is_tensor(position) else position
+        read_bookmark(position, self._shard)  # A wrong one is refused here, rather than inside TensorFlow.
+
+        def settings() -> tuple[Any, ...]:
+            return self._job, read_bookmark(position, self._shard), stop_at_end, self._accept_data_loss
+
+        def stretches() -> Iterator[Stretch]:
+            follower = FileFollower(*settings())
+            return self._parts(follower, stop_at_end, heartbeat, lambda at: Stretch("", "", 0, 0, b"", at))
+
+        def examples() -> Iterator[tuple[Any, bytes]]:
+            follower = TopicFollower(*settings(), batch_size)  # type: ignore[call-arg]
+            for values, after in self._parts(follower, stop_at_end, heartbeat, lambda at: Examples([], at)):
+                yield tf.constant(values, tf.string), after
+
+        if self._job.output.topic:
+            signature = (tf.TensorSpec([None], tf.string), _TEXT)
+            return tf.data.Dataset.from_generator(examples, output_signature=signature)
+        files = tf.data.Dataset.from_generator(
+            stretches, output_signature=Stretch(_TEXT, _TEXT, _NUMBER, _NUMBER, _TEXT, _TEXT)
+        )
+        # A stretch's path lasts until the next is asked for, so nothing may read ahead between these two.
+        return files.flat_map(lambda stretch: _batches(stretch, batch_size))
+
+    def _parts(
+        self, follower: Follower[_Part], stop_at_end: bool, heartbeat: bool, empty: Callable[[bytes], _Part]
+    ) -> Iterator[_Part]:
+        try:
+            for part in follow(follower, is_patient=not stop_at_end):
+                if part is not None:
+                    yield part
+                elif heartbeat:
+                    yield empty(follower.bookmark.encode())
+        except Failure as failure:
+            self.failure = failure
+            raise
+
+
+def io_features(features: Sequence[KnownFeature]) -> dict[str, Any]:
+    def described(feature: KnownFeature) -> Any:
+        if not feature.scalar:
+            return tf.io.RaggedFeature(DTYPES[feature.type], row_splits_dtype=tf.int64)
+        if feature.sequence:  # Lists differ in length, so a batch is padded, and the padding has weight 0.
+            return tf.io.FixedLenSequenceFeature([], DTYPES[feature.type], allow_missing=True)
+        return tf.io.FixedLenFeature([], DTYPES[feature.type])
+
+    return {feature.name: described(feature) for feature in features}
+
+
+def parse(serialized: Any, context: dict[str, Any], lists: dict[str, Any]) -> dict[str, Any]:
+    if not lists:
+        return dict(tf.io.parse_example(serialized, context))
+    parsed = tf.io.parse_sequence_example(serialized, context, lists)
+    return {**parsed[0], **parsed[1]}
+
+
+def _batches(stretch: Any, batch_size: int) -> Any:
+    """Python sees a file once, and its records never."""
+
+    def with_position(index: Any, batch: Any) -> tuple[Any, Any]:
+        size = tf.size(batch, tf.int64)
+        done = stretch.skip + index * batch_size + size
+        inside = tf.strings.join([stretch.opening, tf.strings.as_string(done), "}"])
+        return batch, tf.where((size < batch_size) | (done == stretch.records), stretch.position, inside)
+
+    def read() -> Any:
+        records = tf.data.TFRecordDataset(stretch.path, stretch.compression)
+        unread = tf.cond(stretch.skip > 0, lambda: records.skip(stretch.skip), lambda: records)
+        return unread.batch(batch_size).enumerate().map(with_position)
+
+    def beat() -> Any:
+        return tf.data.Dataset.from_tensors((tf.zeros([0], tf.string), stretch.position))
+
+    return tf.cond(stretch.path != "", read, beat)

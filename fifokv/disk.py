@@ -93,10 +93,14 @@ class Handle:
             self.write(offset, [memory])
 
     def allocate(self, offset: int, size: int) -> None:
+        """Claim blocks. Where the system cannot, a full disk shows only when they are written."""
         if hasattr(os, "posix_fallocate"):
-            os.posix_fallocate(self.descriptor, offset, size)
-        else:
-            self.truncate(offset + size)
+            try:
+                return os.posix_fallocate(self.descriptor, offset, size)
+            except OSError as error:
+                if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):
+                    raise
+        return self.truncate(offset + size)
 
     def truncate(self, size: int) -> None:
         os.ftruncate(self.descriptor, size)

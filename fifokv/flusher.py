@@ -14,7 +14,7 @@ from fifokv import sst
 from fifokv.buffers import Buffer, BufferPool
 from fifokv.catalog import Folder
 from fifokv.disk import PAGE
-from fifokv.errors import Error, from_os_error
+from fifokv.errors import Error, Full, from_os_error
 from fifokv.open_file import OpenFile
 
 _WRITE_THREADS = 2
@@ -84,8 +84,10 @@ class Flusher:
     def check(self) -> None:
         if (cause := self.failure) is not None:
             root = self._folder.root
-            error = from_os_error(root, cause) if isinstance(cause, OSError) else Error(f"{cause!r}.")
-            raise type(error)(f"{error} Writing to {root} has stopped; reopen the store.") from cause
+            error = from_os_error(root, cause) if isinstance(cause, OSError) else cause
+            reason = str(error) if isinstance(error, Error) else f"A write was cut short by {error!r}."
+            kind = Full if isinstance(error, Full) else Error
+            raise kind(f"{reason} Writing to {root} has stopped; reopen the store.") from cause
 
     def fail(self, cause: BaseException) -> None:
         with self.lock:

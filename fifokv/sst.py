@@ -59,21 +59,28 @@ class Header(NamedTuple):
         return self.durable_end + whole_pages(self.footer_size)
 
 
-def write_header(handle: Handle, salt: int, header: Header) -> None:
+def _encode_header(header: Header, salt: int) -> bytes:
     fields = _HEADER.pack(_MAGIC, VERSION, *header)
-    handle.write_padded(0, fields + _HEADER_SUM.pack(checksum(fields, salt)))
+    return fields + _HEADER_SUM.pack(checksum(fields, salt))
+
+
+def write_header(handle: Handle, salt: int, header: Header) -> None:
+    handle.write_padded(0, _encode_header(header, salt))
 
 
 def read_header(handle: Handle, path: Path, salt: int) -> Header:
     data = handle.read(0, _HEADER.size + _HEADER_SUM.size).tobytes()
     if not any(data):
         return Header()  # Nothing in the file was ever synced.
-    if data[_HEADER.size :] != _HEADER_SUM.pack(checksum(data[: _HEADER.size], salt)):
-        raise Damaged(path, "its header fails its checksum")
-    _, version, *fields = _HEADER.unpack_from(data)
-    if version != VERSION:
+    magic, version, *fields = _HEADER.unpack_from(data.ljust(_HEADER.size, b"\0"))
+    header = Header(*fields)
+    expected = _encode_header(header, salt)
+    if data == expected:
+        return header
+    # If the checksum fits this version, then the version field is what is damaged.
+    if magic == _MAGIC and version not in (0, VERSION) and data[_HEADER.size :] != expected[_HEADER.size :]:
         raise unknown_version(path, version, VERSION)
-    return Header(*fields)
+    raise Damaged(path, "its header fails its checksum")
 
 
 def seal(handle: Handle, salt: int, end: int, keys: list[bytes], entries: list[bytes], newest_ms: int) -> int:

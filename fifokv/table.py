@@ -1,6 +1,7 @@
 """A table, as callers see it."""
 
 import copy
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 from functools import partial
@@ -124,8 +125,7 @@ class Table:
         log = self._live()
         if not log.settings.own_clock:
             raise Error(f"Table {self.name!r} follows the wall clock. Open it with own_clock=True.")
-        if not isinstance(now_ms, int):
-            raise TypeError(f"now_ms must be an integer, not {type(now_ms).__name__}.")
+        now_ms = operator.index(now_ms)
         if abs(now_ms) >= 2**63:
             raise ValueError("now_ms must fit in 64 bits.")
         log.own_clock_ms = now_ms

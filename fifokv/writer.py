@@ -101,13 +101,13 @@ class Writer:
 
     def finish(self, log: Log) -> None:
         if file := self.open_logs.pop(log, None):
-            self._flusher.ask_sync(file, finish=True)
             # Overwritten keys take no room in the footer, so only now is the size exact.
             file.footer_bytes = len(file.entries) * record.ENTRY.size + sum(map(len, file.entries))
             self._resize(file)
             self._open_bytes -= file.size
             self._open_key_weight -= file.key_weight
             self.finished.add(file)
+            self._flusher.ask_sync(file, finish=True)  # Last: other threads may now index it at once.
 
     def ask_sync(self, logs: Iterable[Log]) -> list[tuple[OpenFile, int]]:
         """Start to make these tables durable. Returns how far each of their files must get."""

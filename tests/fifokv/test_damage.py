@@ -70,7 +70,7 @@ def test_recovery_reads_on_past_a_record_whose_key_is_lost_and_says_so(killed_af
     assert f"{file} is damaged" in caplog.text
 
 
-@pytest.mark.parametrize("at", [20, -4000], ids=["header", "footer"])
+@pytest.mark.parametrize("at", [9, 20, -4000], ids=["version", "header", "footer"])
 def test_damaged_header_or_footer_loses_no_record(path, at):
     filled(path, RECORDS)
     file = sst_files(path)[1]

@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
 
@@ -12,6 +13,7 @@ import rocksdict
 
 import fifokv
 from fifokv import index, writer
+from fifokv.flusher import Flusher
 from tests.fifokv.faulty_disk import FaultyDisk
 from tests.fifokv.stores import HOUR, SECOND, filled, numbered, open_small, put_each, sst_files, wait_until
 
@@ -212,6 +214,24 @@ def test_index_without_room_holds_back_puts_and_catches_up_later(path, monkeypat
         assert dict(table.scan()) == kept
         put_each(table, records)
         assert dict(table.scan()) == records
+
+
+def test_file_that_is_indexed_the_moment_it_is_finished_is_counted_right(path, monkeypatch):
+    ask_sync = Flusher.ask_sync
+
+    def let_the_other_threads_run(flusher, file, *, finish=False):
+        end = ask_sync(flusher, file, finish=finish)
+        if finish:
+            wait_until(lambda: file.sealed)
+            time.sleep(0.005)
+        return end
+
+    monkeypatch.setattr(Flusher, "ask_sync", let_the_other_threads_run)
+    with open_small(path) as store:
+        table = store.table("t", HOUR)
+        for _ in range(40):
+            table.put_many([(b"key", b"")] * 1000)
+        assert table.stats().disk_bytes == sum(file.stat().st_size for file in sst_files(path))
 
 
 def test_files_descriptors_and_index_stay_bounded_over_many_ttls(memory_path):

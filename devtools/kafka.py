@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Self
 
 from confluent_kafka import KafkaException, TopicPartition
-from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
+from confluent_kafka.admin import AdminClient, OffsetSpec
 from confluent_kafka.cimpl import NewTopic
 
 from devtools import maven, server
@@ -144,7 +144,7 @@ class Broker:
         admin = self._admin()
         settings = {key: str(value) for key, value in (config or {}).items()}
         admin.create_topics([NewTopic(name, partitions, 1, config=settings)])[name].result()
-        latest = OffsetSpec.latest()  # type: ignore[no-untyped-call]
+        latest = OffsetSpec.latest()
         ends = {TopicPartition(name, partition): latest for partition in range(partitions)}
         deadline = time.monotonic() + _ADMIN_TIMEOUT_S
         while True:

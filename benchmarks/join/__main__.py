@@ -1,13 +1,15 @@
 """`python -m benchmarks.join`: the whole table, or one cell if any of a cell's options is given."""
 
 import argparse
+import math
 import re
 import signal
 import sys
 from dataclasses import fields, replace
 
-from benchmarks.join import report
+from benchmarks.join import live, report
 from benchmarks.join.cells import QUICK, TABLE, Cell
+from benchmarks.join.check import WrongOutput
 from benchmarks.join.contestants import NAMES, Contestant
 from benchmarks.join.measure import Failed
 from benchmarks.join.race import race
@@ -21,6 +23,12 @@ def size(text: str) -> int:
     if not match or not float(match[1]):
         raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 64KiB, 512MiB or 10GiB")
     return int(float(match[1]) * {"K": KIB, "M": MIB, "G": GIB}[match[2]])
+
+
+def amount(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError("must be more than 0")
+    return float(text)
 
 
 def count(text: str) -> int:
@@ -50,6 +58,25 @@ def parser() -> argparse.ArgumentParser:
     cell.add_argument("--partitions", type=count, help="default: 4")
     cell.add_argument("--workers", type=count, help="default: 1")
     cell.add_argument("--seed", type=count, help="default: 1")
+    alone = options.add_argument_group(
+        "fifojoin alone, under live load; these take a cell's options but --total"
+    )
+    modes = alone.add_mutually_exclusive_group()
+    modes.add_argument(
+        "--steady", type=amount, metavar="MINUTES", help="throughput, memory, descriptors, disk"
+    )
+    modes.add_argument(
+        "--delay",
+        type=amount,
+        nargs="?",
+        const=30,
+        metavar="SECONDS",
+        help="from action to example; default: 30",
+    )
+    alone.add_argument("--rate", type=size, default="200MiB", help="of features a second; default: 200MiB")
+    alone.add_argument(
+        "--roll", help="of the output folder; default: 1s with --delay, else the job's default"
+    )
     return options
 
 
@@ -79,14 +106,32 @@ def run_table(options: argparse.Namespace) -> None:
         raise Failed("A contestant failed, and has no figures for that cell.")
 
 
+def run_live(options: argparse.Namespace) -> None:
+    cell = chosen_cells(options)[0]
+    folder = {"roll": options.roll} if options.roll else {}
+    if options.steady:
+        mode, seconds, outputs = "steady", options.steady * 60, [folder]
+    elif cell.job == "on_action":
+        mode, seconds, outputs = "delay", options.delay, [live.TO_TOPIC, {"roll": "1s", **folder}]
+    else:
+        raise Failed("--delay needs --job on_action. The other jobs wait for the window to close.")
+    runs = []
+    for output in outputs:
+        runs.append(live.run(cell, options.rate, seconds, output))
+        print((report.steadiness if options.steady else report.delays)(runs[-1]), flush=True)
+    path = report.results_path(mode)
+    report.save(path, {"runs": runs})
+    print(f"Wrote {path}")
+
+
 def main() -> None:
     options = parser().parse_args()
     if reason := maven.missing_tools():
         sys.exit(f"Kafka cannot run: {reason}.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it cleans up, as on Ctrl-C.
     try:
-        run_table(options)
-    except Failed as error:
+        (run_live if options.steady or options.delay else run_table)(options)
+    except (Failed, WrongOutput) as error:
         sys.exit(str(error))
     except KeyboardInterrupt:
         sys.exit("Stopped.")

@@ -59,16 +59,16 @@ class DirectFile:
             data = data[os.write(self._descriptor, data) :]
 
 
-def run(task: dict[str, Any]) -> None:
+def copy(task: dict[str, Any], partitions: range) -> None:
     settings = task["settings"]
-    staged = Path(task["output"]) / "features.staged"
-    file = DirectFile(staged, task["bytes"], settings["buffer_bytes"], settings["buffers"])
+    staged = Path(task["output"]) / f"{partitions.start}.staged"
+    share = task["bytes"] * len(partitions) // len(task["records"])
+    file = DirectFile(staged, share, settings["buffer_bytes"], settings["buffers"])
     consumer = Consumer({"bootstrap.servers": task["broker"], "group.id": task["name"], **settings["kafka"]})
     features = task["features_topic"]
     topics = (features, task["actions_topic"])
-    partitions = range(len(task["records"]))
     consumer.assign([TopicPartition(topic, n, OFFSET_BEGINNING) for topic in topics for n in partitions])
-    left = sum(task["records"])
+    left = sum(task["records"][partition] for partition in partitions)
     batch = max(1, settings["batch_bytes"] // task["record_bytes"])
     while left:
         messages = consumer.consume(min(left, batch), 0.1)
@@ -84,5 +84,14 @@ def run(task: dict[str, Any]) -> None:
     consumer.close()
 
 
+def main() -> None:
+    task = json.loads(Path(sys.argv[1]).read_text())[-1]
+    partitions = range(len(task["records"]))
+    count = min(len(partitions), max(task["workers"], task["settings"]["consumers"]))
+    with ThreadPoolExecutor(count) as threads:
+        for done in [threads.submit(copy, task, partitions[n::count]) for n in range(count)]:
+            done.result()
+
+
 if __name__ == "__main__":
-    run(json.loads(Path(sys.argv[1]).read_text())[-1])
+    main()

@@ -40,7 +40,7 @@ def read_examples(files: Iterable[Path]) -> Iterator[Any]:
                 yield Example.FromString(data)
 
 
-def take(example: Any, name: str, kind: str) -> Any:
+def _take(example: Any, name: str, kind: str) -> Any:
     """Removes a feature that must have exactly one value, and returns that."""
     features = example.features.feature
     values = list(getattr(features[name], kind).value)
@@ -49,17 +49,17 @@ def take(example: Any, name: str, kind: str) -> Any:
     return values[0]
 
 
-def check_examples(files: Iterable[Path], workload: Workload, job: Job) -> int:
+def check_examples(examples: Iterable[Any], workload: Workload, job: Job) -> int:
     """Returns the number of examples."""
     seen: set[tuple[int, int]] = set()
     positives = 0
-    for example in read_examples(files):
+    for example in examples:
         serial, place, clicked = _check_example(example, workload, job)
         if (serial, place) in seen:
             raise WrongOutput(f"request {serial} was written twice")
         seen.add((serial, place))
         positives += clicked
-    _expect("the number of positives", positives, len(workload.actions))
+    _expect("the number of positives", positives, len(workload.clicks))
 
     # Each contestant samples by a hash of its own, so the kept negatives can only be counted.
     rate = job.negative_rate if job.emit == "on_close" else 0
@@ -71,16 +71,18 @@ def check_examples(files: Iterable[Path], workload: Workload, job: Job) -> int:
 
 
 def _check_example(example: Any, workload: Workload, job: Job) -> tuple[int, int, bool]:
-    serial = take(example, "serial", "int")
-    _expect("the request of join_key", workload.serials.get(take(example, "join_key", "string")), serial)
-    _expect("join_time_ms", take(example, "join_time_ms", "int"), workload.times_ms[serial])
-    place = _PLACES[take(example, "join_item", "string")] if workload.records.item_types else 0
-    action_time_ms, clicked_place = workload.actions.get(serial, (None, None))
-    clicked = place == clicked_place
-    _expect("click", take(example, "click", "int"), int(clicked))
-    _expect("sample_weight", take(example, "sample_weight", "float"), 1 if clicked else 1 / job.negative_rate)
+    serial = _take(example, "serial", "int")
+    _expect("join_key", _take(example, "join_key", "string"), workload.key(serial))
+    _expect("join_time_ms", _take(example, "join_time_ms", "int"), workload.time_ms(serial))
+    place = _PLACES[_take(example, "join_item", "string")] if workload.records.item_types else 0
+    clicked = serial in workload.clicks and workload.clicks[serial].place == place
+    _expect("click", _take(example, "click", "int"), int(clicked))
+    _expect(
+        "sample_weight", _take(example, "sample_weight", "float"), 1 if clicked else 1 / job.negative_rate
+    )
     if job.emit == "on_action":
-        _expect("join_action_time_ms", take(example, "join_action_time_ms", "int"), action_time_ms)
+        action_time_ms = workload.click_time_ms(serial) if clicked else None
+        _expect("join_action_time_ms", _take(example, "join_action_time_ms", "int"), action_time_ms)
     if example != workload.records.expected(serial, place):
         raise WrongOutput(f"the features of request {serial} differ from its record")
     return serial, place, clicked
@@ -88,7 +90,7 @@ def _check_example(example: Any, workload: Workload, job: Job) -> tuple[int, int
 
 def check_copy(files: Iterable[Path], workload: Workload) -> int:
     """Checks the bare loop's files, and returns the number of records in them."""
-    missing = dict(workload.serials)
+    missing = {workload.key(serial): serial for serial in range(workload.count)}
     for path in files:
         with path.open("rb") as file:
             while header := file.read(HEADER.size):

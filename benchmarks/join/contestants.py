@@ -4,7 +4,6 @@ import json
 import subprocess
 import sys
 import tomllib
-import uuid
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 from confluent_kafka import Consumer, TopicPartition
 
 from benchmarks.join import job_file
-from benchmarks.join.workload import EARLY_MS, GRACE_MS, WINDOW_MS, Job, Workload
+from benchmarks.join.workload import EARLY_MS, GRACE_MS, Job, Workload, new_name
 from devtools import maven
 from devtools.cache import cached_folder
 
@@ -44,7 +43,10 @@ class Contestant:
         if self.name not in NAMES:
             raise ValueError(f"{self.name!r} is not one of {', '.join(NAMES)}")
         self.warms_up = self.name in JVM_PEERS
-        self.settings = tomllib.loads((_HERE / "settings.toml").read_text()).get(self.name, {})
+        settings = tomllib.loads((_HERE / "settings.toml").read_text())
+        self.settings = settings.get(self.name, {})
+        if self.name in PEERS:
+            self.settings["env"] = settings["peers"]["env"]
         for change in changes:
             path, text = change.split("=", 1)
             table, _, key = path.rpartition("/")
@@ -64,20 +66,14 @@ class Contestant:
 
     def command(self, trial: Trial) -> list[str]:
         if self.name == "fifojoin":
-            return self._fifojoin(trial)
+            job = job_file.write(trial.folder, trial.broker, trial.workload, trial.job, self.settings)
+            return job_file.run_command(job, trial.workers, to_the_end=True)
         tasks = [self._task(trial, trial.warm_up, "warm-up")] if self.warms_up and trial.warm_up else []
         tasks.append(self._task(trial, trial.workload, "out"))
         path = trial.folder / "tasks.json"
         path.write_text(json.dumps(tasks))
-        return [*self.program(), str(path)]
-
-    def _fifojoin(self, trial: Trial) -> list[str]:
-        workload = trial.workload
-        topics = (workload.features_topic, workload.actions_topic)
-        tables = job_file.input_tables(trial.broker, *topics, workload.shape.format, workload.records)
-        tables["join"] = job_file.join_table(trial.job, WINDOW_MS, EARLY_MS, GRACE_MS)
-        command = job_file.run_command(trial.folder, new_name(), tables, trial.workers, self.settings)
-        return [*command, "--stop-at-end", "--close-windows"]
+        environment = [f"{name}={value}" for name, value in self.settings.get("env", {}).items()]
+        return ["env", *environment, *self.program(), str(path)]
 
     def _task(self, trial: Trial, workload: Workload, output: str) -> dict[str, Any]:
         """What the bare loop and the peers get in place of a job file."""
@@ -95,7 +91,7 @@ class Contestant:
             "item_fields": workload.records.item_types,
             "emit": trial.job.emit,
             "negative_rate": trial.job.negative_rate,
-            "window_ms": WINDOW_MS,
+            "window_ms": workload.window_ms,
             "early_ms": EARLY_MS,
             "grace_ms": GRACE_MS,
             "workers": trial.workers,
@@ -123,10 +119,6 @@ class Contestant:
             subprocess.run([folder / "bin" / "pip", "install", "--quiet", *requirements], check=True)
 
         return str(cached_folder(self.name, f"{sys.executable} {requirements}", build) / "bin" / "python")
-
-
-def new_name() -> str:
-    return f"bench-{uuid.uuid4().hex[:8]}"
 
 
 def _value(text: str) -> object:

@@ -6,46 +6,57 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from benchmarks.join.records import Records
-from benchmarks.join.workload import Job
+from benchmarks.join.workload import EARLY_MS, GRACE_MS, Job, Workload, new_name
 
-Tables = dict[str, Mapping[str, Any]]
-
-
-def input_tables(
-    broker: str, features_topic: str, actions_topic: str, format: str, records: Records
-) -> Tables:
-    features = {"topic": features_topic, "format": format}
-    actions = {"topic": actions_topic, "format": "json", "type": "event"}
-    tables: Tables = {"kafka": {"bootstrap.servers": broker}, "features": features, "actions": actions}
-    if format == "json":
-        tables["features.fields"] = records.types
-    if records.item_types:
-        features |= {"items": "items", "item_key": "id"}
-        actions |= {"item": "item"}
-        tables["features.item_fields"] = records.item_types
-    return tables
+Tables = Mapping[str, Mapping[str, Any]]
 
 
-def join_table(job: Job, window_ms: int, early_ms: int, grace_ms: int) -> Mapping[str, Any]:
-    sampling = {"negative_rate": job.negative_rate} if job.emit == "on_close" else {}
-    durations = {"window": f"{window_ms}ms", "early": f"{early_ms}ms", "grace": f"{grace_ms}ms"}
-    return {"emit": job.emit, **durations, **sampling}
-
-
-def run_command(folder: Path, name: str, tables: Tables, workers: int, changes: Tables) -> list[str]:
-    """Writes the job file into `folder`, and returns the command that runs it."""
-    tables = {
+def _tables(broker: str, workload: Workload, job: Job) -> dict[str, dict[str, Any]]:
+    tables: dict[str, dict[str, Any]] = {
+        "kafka": {"bootstrap.servers": broker},
+        "features": {"topic": workload.features_topic, "format": workload.shape.format},
+        "actions": {"topic": workload.actions_topic, "format": "json", "type": "event"},
+        "join": {
+            "emit": job.emit,
+            "window": f"{workload.window_ms}ms",
+            "early": f"{EARLY_MS}ms",
+            "grace": f"{GRACE_MS}ms",
+        },
         "labels.click": {"on": "click"},
         "store": {"path": "state"},
         "output": {"path": "out"},
         "metrics": {"listen": "127.0.0.1:0"},
-        **tables,
     }
-    tables |= {table: {**tables.get(table, {}), **entries} for table, entries in changes.items()}
-    lines = [f"name = {json.dumps(name)}"]
-    for table, entries in tables.items():
-        lines += ["", f"[{table}]", *(f"{json.dumps(k)} = {json.dumps(v)}" for k, v in entries.items())]
+    if job.emit == "on_close":
+        tables["join"]["negative_rate"] = job.negative_rate
+    if workload.shape.format == "json":
+        tables["features.fields"] = workload.records.types
+    if workload.records.item_types:
+        tables["features"] |= {"items": "items", "item_key": "id"}
+        tables["features.item_fields"] = workload.records.item_types
+        tables["actions"]["item"] = "item"
+    return tables
+
+
+def write(folder: Path, broker: str, workload: Workload, job: Job, changes: Tables) -> Path:
+    """A change to None leaves that key out."""
+    tables = _tables(broker, workload, job)
+    lines = [f"name = {json.dumps(new_name())}"]
+    for table in {**tables, **changes}:
+        entries = {**tables.get(table, {}), **changes.get(table, {})}
+        lines += ["", f"[{table}]"]
+        lines += [f"{json.dumps(k)} = {json.dumps(v)}" for k, v in entries.items() if v is not None]
     path = folder / "job.toml"
     path.write_text("\n".join(lines) + "\n")
-    return [str(Path(sys.executable).with_name("fifojoin")), "run", str(path), "--workers", str(workers)]
+    return path
+
+
+def run_command(path: Path, workers: int, *, to_the_end: bool) -> list[str]:
+    ending = ["--stop-at-end", "--close-windows"] if to_the_end else []
+    return [
+        str(Path(sys.executable).with_name("fifojoin")),
+        "run",
+        str(path),
+        f"--workers={workers}",
+        *ending,
+    ]

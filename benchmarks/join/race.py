@@ -3,26 +3,29 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from benchmarks.join.cells import Cell
-from benchmarks.join.check import WrongOutput, check_copy, check_examples
+from benchmarks.join.check import WrongOutput, check_copy, check_examples, read_examples
 from benchmarks.join.contestants import Contestant, Trial
 from benchmarks.join.measure import Failed, launch, measure
-from benchmarks.join.workload import GIB, JOBS, MIB, Shape, Workload
+from benchmarks.join.workload import GIB, JOBS, MIB, Shape, Workload, new_name
 from devtools.kafka import Broker
 
 _MOST_WARM_UP_BYTES = GIB
+_BROKER_WARM_UP_S = 6
 
 
-def new_broker(**properties: object) -> Broker:
+def new_broker(properties: Mapping[str, object] | None = None) -> Broker:
     defaults = {
         # Workers that start together get their partitions together, before the clock starts.
         "group.initial.rebalance.delay.ms": 2000,
@@ -31,7 +34,7 @@ def new_broker(**properties: object) -> Broker:
         "socket.send.buffer.bytes": -1,  # The system's own sizing beats Kafka's 100 KiB.
         "socket.receive.buffer.bytes": -1,
     }
-    return Broker(properties=defaults | properties, jvm_options=["-XX:+UseParallelGC"])
+    return Broker(properties={**defaults, **(properties or {})}, jvm_options=["-XX:+UseParallelGC"])
 
 
 def require_disk(needed_bytes: float) -> None:
@@ -63,14 +66,25 @@ def race(cells: Sequence[Cell], contestants: Sequence[Contestant], rounds: int) 
             workload = Workload(shape, "timed")
             workload.load(broker)
             warm_up = _load_warm_up(broker, shape) if any(c.warms_up for c in contestants) else None
+            _warm_up_broker(broker, workload)
+            # Untimed: on a virtual disk, the first write to a block is by far the slowest.
+            _trial(broker, Contestant("bare"), Cell(shape), workload, None)
             for cell in alike:
                 trials = []
                 for turn in range(rounds):
                     first = turn % len(contestants)
                     for contestant in [*contestants[first:], *contestants[:first]]:
                         trials.append(_trial(broker, contestant, cell, workload, warm_up))
+                        print(_progress(trials[-1], workload), flush=True)
                 size = {"records": workload.count, "bytes": workload.bytes}
                 yield {"title": str(cell), **asdict(cell), **size, "trials": trials}
+
+
+def _progress(trial: dict[str, Any], workload: Workload) -> str:
+    if "error" in trial:
+        return f"  {trial['contestant']} FAILED: {trial['error']}"
+    seconds = trial["seconds"]
+    return f"  {trial['contestant']}: {workload.bytes / MIB / seconds:,.0f} MiB/s in {seconds:.1f} s"
 
 
 def _load_warm_up(broker: Broker, shape: Shape) -> Workload:
@@ -80,6 +94,18 @@ def _load_warm_up(broker: Broker, shape: Shape) -> Workload:
     )
     warm_up.load(broker)
     return warm_up
+
+
+def _warm_up_broker(broker: Broker, workload: Workload) -> None:
+    """Many small fetches, so that the first contestant does not pay for compiling the broker's code."""
+    small_fetches = {"max.partition.fetch.bytes": 1, "fetch.wait.max.ms": 0, "fetch.queue.backoff.ms": 0}
+    consumer = Consumer({"bootstrap.servers": broker.address, "group.id": new_name(), **small_fetches})
+    deadline = time.monotonic() + _BROKER_WARM_UP_S
+    while time.monotonic() < deadline:
+        consumer.assign([TopicPartition(workload.features_topic, 0, OFFSET_BEGINNING)])
+        while consumer.consume(100, 0.2) and time.monotonic() < deadline:
+            pass
+    consumer.close()
 
 
 def _trial(
@@ -97,12 +123,12 @@ def _trial(
                 cost = measure(running, broker.pid, lambda: contestant.outputs(folder))
             files = contestant.outputs(folder)
             bare = contestant.name == "bare"
-            written = check_copy(files, workload) if bare else check_examples(files, workload, job)
+            written = (
+                check_copy(files, workload) if bare else check_examples(read_examples(files), workload, job)
+            )
             result |= {**asdict(cost), "written": written}
-            print(f"  {contestant.spec}: {workload.bytes / MIB / cost.seconds:,.0f} MiB/s", flush=True)
         except (Failed, WrongOutput) as error:
             result["error"] = str(error)
-            print(f"  {contestant.spec} FAILED: {error}", flush=True)
     _delete_topics(broker, keep=("timed-", "warm-up-"))
     return result
 

@@ -51,9 +51,7 @@ def table(title: str, summary: dict[str, dict[str, float]]) -> str:
     rows = [["", *(heading for heading, _ in _COLUMNS.values())]]
     for name, figures in summary.items():
         rows.append([name, *(format(figures[key], style) for key, (_, style) in _COLUMNS.items())])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
-    return "\n".join(["", title, *lines, *_ratios(summary), ""])
+    return "\n".join(["", title, *_aligned(rows), *_ratios(summary), ""])
 
 
 def _ratios(summary: dict[str, dict[str, float]]) -> list[str]:
@@ -69,6 +67,36 @@ def _ratios(summary: dict[str, dict[str, float]]) -> list[str]:
         cpu = ours["cpu_s_per_gib"] / min(peer["cpu_s_per_gib"] for peer in peers)
         ratios += [f"{speed:.2f}x the fastest peer", f"{cpu:.0%} of the leanest peer's CPU"]
     return [f"fifojoin: {', '.join(ratios)}"] if ratios else []
+
+
+def steadiness(run: dict[str, Any]) -> str:
+    """Each fifth of the run side by side, so that a drift shows."""
+    samples = run["samples"]
+    rows = [["until minute", "MiB/s", "most lag", "most RSS MiB", "most descriptors", "most disk MiB"]]
+    for fifth in range(5):
+        if part := samples[len(samples) * fifth // 5 : len(samples) * (fifth + 1) // 5]:
+            most = (
+                max(s[key] for s in part) for key in ("lag_records", "rss_mib", "descriptors", "disk_mib")
+            )
+            figures = (statistics.mean(sample["mib_per_s"] for sample in part), *most)
+            rows.append([f"{part[-1]['seconds'] / 60:.1f}", *(f"{figure:,.0f}" for figure in figures)])
+    return "\n".join(["", run["title"], *_aligned(rows), _footing(run), ""])
+
+
+def delays(run: dict[str, Any]) -> str:
+    figures = ", ".join(f"{name} {value:,.0f} ms" for name, value in run["delay_ms"].items())
+    return "\n".join(
+        ["", run["title"], f"From action to example: {figures or 'none came in time'}", _footing(run)]
+    )
+
+
+def _footing(run: dict[str, Any]) -> str:
+    return f"{run['written']:,} examples checked. The load fell behind by {run['load_lag_ms']:,} ms at most."
+
+
+def _aligned(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
 
 
 def results_path(mode: str) -> Path:

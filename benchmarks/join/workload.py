@@ -1,10 +1,15 @@
 """A seeded pair of logs, and how it gets into the broker."""
 
 import time
+import uuid
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from itertools import chain
+from typing import NamedTuple
 
+import msgspec
 import numpy as np
+import xxhash
 from confluent_kafka import Producer
 
 from benchmarks.join.records import ITEMS_PER_REQUEST, Records, item_id
@@ -14,9 +19,14 @@ KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 ACTION_SHARE = 0.12
 WINDOW_MS = 15 * 60_000
 EARLY_MS = GRACE_MS = 30_000
-KEY_SIZE = 32
-CLICK = b'{"event":"click"}'
 _START_MS = 1_735_689_600_000  # 2025-01-01
+
+Message = tuple[int, str, bytes, bytes]  # time, topic, key, value
+
+
+class Click(NamedTuple):
+    delay_ms: int
+    place: int  # of its item in the request
 
 
 @dataclass(frozen=True)
@@ -44,8 +54,10 @@ class Shape:
 class Workload:
     """Requests are evenly spaced in event time. Some get one click, at a uniform delay in the window."""
 
-    def __init__(self, shape: Shape, name: str) -> None:
+    def __init__(self, shape: Shape, name: str, window_ms: int = WINDOW_MS) -> None:
         self.shape = shape
+        self.window_ms = window_ms
+        self.start_ms = _START_MS
         self.features_topic = f"{name}-features"
         self.actions_topic = f"{name}-actions"
         self.count = shape.total_bytes // shape.record_bytes
@@ -54,36 +66,50 @@ class Workload:
         self.subjects_per_request = ITEMS_PER_REQUEST if self.records.item_types else 1
 
         rng = np.random.default_rng([shape.seed, 1])
-        self.keys = [rng.bytes(KEY_SIZE // 2).hex().encode() for _ in range(self.count)]
-        step_ms = WINDOW_MS * shape.record_bytes / shape.state_bytes
-        self.times_ms = [_START_MS + int(serial * step_ms) for serial in range(self.count)]
         clicked = np.flatnonzero(rng.random(self.count) < ACTION_SHARE).tolist()
-        # A request's serial -> the action's time, and the place of its item.
-        self.actions: dict[int, tuple[int, int]] = {
-            serial: (
-                self.times_ms[serial] + int(rng.integers(WINDOW_MS)),
-                int(rng.integers(self.subjects_per_request)),
-            )
-            for serial in clicked
-        }
+        delays_ms = rng.integers(window_ms, size=len(clicked)).tolist()
+        places = rng.integers(self.subjects_per_request, size=len(clicked)).tolist()
+        self.clicks = dict(zip(clicked, map(Click, delays_ms, places), strict=True))
 
-    @cached_property
-    def serials(self) -> dict[bytes, int]:
-        return {key: serial for serial, key in enumerate(self.keys)}
+    def key(self, serial: int) -> bytes:
+        return xxhash.xxh3_128_hexdigest(b"%d" % serial, self.shape.seed).encode()
+
+    def time_ms(self, serial: int) -> int:
+        return self.start_ms + serial * self.window_ms * self.shape.record_bytes // self.shape.state_bytes
+
+    def click_time_ms(self, serial: int) -> int:
+        return self.time_ms(serial) + self.clicks[serial].delay_ms
+
+    def features(self) -> Iterator[Message]:
+        for serial in range(self.count):
+            yield self.time_ms(serial), self.features_topic, self.key(serial), self.records.value(serial)
+
+    def actions(self, serials: Iterable[int]) -> Iterator[Message]:
+        for serial in serials:
+            item = {"item": item_id(self.clicks[serial].place)} if self.records.item_types else {}
+            value = msgspec.json.encode({"event": "click", **item})
+            yield self.click_time_ms(serial), self.actions_topic, self.key(serial), value
+
+    def clicks_in_order(self) -> list[int]:
+        return sorted(self.clicks, key=self.click_time_ms)
+
+    def log(self, address: str, linger_ms: int) -> "Log":
+        # Whoever logs compressible features compresses them.
+        codec = "lz4" if self.shape.content == "realistic" else "none"
+        return Log(address, {"compression.type": codec, "linger.ms": linger_ms})
 
     def load(self, broker: Broker) -> None:
         for topic in (self.features_topic, self.actions_topic):
             broker.create_topic(topic, self.shape.partitions)
-        # Whoever logs compressible features compresses them.
-        codec = "lz4" if self.shape.content == "realistic" else "none"
-        log = Log(broker.address, {"compression.type": codec, "linger.ms": 50})
-        for serial, key in enumerate(self.keys):
-            log.send(self.features_topic, key, self.records.value(serial), self.times_ms[serial])
-        for serial, (time_ms, place) in sorted(self.actions.items(), key=lambda action: action[1]):
-            with_item = b'{"event":"click","item":"%b"}' % item_id(place).encode()
-            value = with_item if self.records.item_types else CLICK
-            log.send(self.actions_topic, self.keys[serial], value, time_ms)
+        log = self.log(broker.address, linger_ms=50)
+        for message in chain(self.features(), self.actions(self.clicks_in_order())):
+            log.send(message)
         log.flush()
+
+
+def new_name() -> str:
+    """For a job or a consumer group."""
+    return f"bench-{uuid.uuid4().hex[:8]}"
 
 
 class Log:
@@ -104,7 +130,8 @@ class Log:
             }
         )
 
-    def send(self, topic: str, key: bytes, value: bytes, time_ms: int) -> None:
+    def send(self, message: Message) -> None:
+        time_ms, topic, key, value = message
         while True:
             try:
                 return self._producer.produce(topic, value, key, timestamp=time_ms)

@@ -49,7 +49,7 @@ public final class FlinkJoin {
         Configuration config = Configuration.fromMap(task.table("flink"));
         config.setString("execution.checkpointing.dir", "file://" + task.state + "/checkpoints");
         config.setString("state.backend.rocksdb.localdir", task.state + "/rocksdb");
-        if (task.flag("blob_files")) config.setString("state.backend.rocksdb.options-factory", Blobs.class.getName());
+        config.setString("state.backend.rocksdb.options-factory", Tuning.class.getName());
         int parallelism = Math.max(task.workers, (int) task.number("parallelism"));
         var flink = StreamExecutionEnvironment.createLocalEnvironment(parallelism, config);
 
@@ -167,16 +167,16 @@ public final class FlinkJoin {
         }
     }
 
-    /** BlobDB, which Flink has no option for. Values die in order of age, so whole files go without collection. */
-    public static final class Blobs implements RocksDBOptionsFactory {
+    /** What Flink has no option for. */
+    public static final class Tuning implements RocksDBOptionsFactory {
         @Override
         public DBOptions createDBOptions(DBOptions options, Collection<AutoCloseable> handles) {
-            return options;
+            return options.setUseDirectIoForFlushAndCompaction(Task.current.flag("direct_io"));
         }
 
         @Override
         public ColumnFamilyOptions createColumnOptions(ColumnFamilyOptions options, Collection<AutoCloseable> handles) {
-            return options.setEnableBlobFiles(true).setMinBlobSize(1024);
+            return options.setEnableBlobFiles(Task.current.flag("blob_files")).setMinBlobSize(1024);
         }
     }
 }

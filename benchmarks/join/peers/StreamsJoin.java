@@ -34,14 +34,11 @@ import org.rocksdb.WriteBufferManager;
  * Streams has no transaction that spans files, so the output is at least once: files first, then offsets.
  */
 public final class StreamsJoin {
-    private static volatile Task current;
-
     public static void main(String[] arguments) throws Exception {
         Task.runAll(arguments[0], StreamsJoin::run);
     }
 
     static void run(Task task) throws Exception {
-        current = task;
         Properties config = new Properties();
         task.table("streams").forEach(config::put);
         config.put("application.id", task.name);
@@ -201,16 +198,17 @@ public final class StreamsJoin {
 
     /** One memory budget for all stores, as the Streams guide to memory advises. */
     public static final class Tuning implements RocksDBConfigSetter {
-        private static final long MEMORY = current.number("rocksdb_bytes");
+        private static final long MEMORY = Task.current.number("rocksdb_bytes");
         private static final Cache CACHE = new LRUCache(MEMORY);
         private static final WriteBufferManager MEMTABLES = new WriteBufferManager(MEMORY * 3 / 4, CACHE);
 
         @Override
         public void setConfig(String store, Options options, Map<String, Object> config) {
             options.setTableFormatConfig(((BlockBasedTableConfig) options.tableFormatConfig()).setBlockCache(CACHE));
-            options.setWriteBufferManager(MEMTABLES).setWriteBufferSize(current.number("memtable_bytes"));
-            options.setEnableBlobFiles(current.flag("blob_files")).setMinBlobSize(1024);
-            options.setDisableAutoCompactions(!current.flag("compaction"));
+            options.setWriteBufferManager(MEMTABLES).setWriteBufferSize(Task.current.number("memtable_bytes"));
+            options.setEnableBlobFiles(Task.current.flag("blob_files")).setMinBlobSize(1024);
+            options.setUseDirectIoForFlushAndCompaction(Task.current.flag("direct_io"));
+            options.setDisableAutoCompactions(!Task.current.flag("compaction"));
         }
 
         @Override

@@ -9,6 +9,9 @@ import java.util.Map;
 
 /** One run of the join, as contestants.py describes it. */
 public final class Task implements Serializable {
+    /** For the RocksDB settings, whose classes the engines create by name. */
+    static volatile Task current;
+
     public String name, broker, featuresTopic, actionsTopic, format, emit, output, state;
     public long[] records;
     public long recordBytes, bytes, windowMs, earlyMs, graceMs;
@@ -27,11 +30,11 @@ public final class Task implements Serializable {
                 .setPropertyNamingStrategy(PropertyNamingStrategies.SNAKE_CASE)
                 .readValue(new File(path), Task[].class);
         for (int n = 0; n < tasks.length - 1; n++) {
-            engine.run(tasks[n]);
+            engine.run(current = tasks[n]);
         }
         new ProcessBuilder("sync").start().waitFor();
         Files.createFile(Path.of("warm"));
-        engine.run(tasks[tasks.length - 1]);
+        engine.run(current = tasks[tasks.length - 1]);
         Runtime.getRuntime().halt(0); // Shutting down is no part of the join.
     }
 

@@ -174,18 +174,26 @@ class Join:
         self._files.add([*pieces, tf_example.build(labels, types).SerializeToString()])
 
 
-class BlobOptions(RocksDBOptions):  # type: ignore[misc]
-    def to_options(self) -> Any:
-        options = super().to_options()
-        options.set_enable_blob_files(True)
-        options.set_min_blob_size(1024)
-        return options
+def rocksdb_options(settings: dict[str, Any], partitions: int) -> Any:
+    class Tuned(RocksDBOptions):  # type: ignore[misc]
+        def to_options(self) -> Any:
+            options = super().to_options()
+            options.set_enable_blob_files(settings["blob_files"])
+            options.set_min_blob_size(1024)
+            options.set_use_direct_io_for_flush_and_compaction(settings["direct_io"])
+            return options
+
+    return Tuned(
+        write_buffer_size=settings["memtables_bytes"] // partitions,
+        block_cache_size=settings["cache_bytes"],
+        compression_type="none",
+        use_fsync=False,
+    )
 
 
 def work(task: dict[str, Any], worker: int, unfinished: Any) -> None:
     settings = task["settings"]
     partitions = len(task["records"])
-    options = BlobOptions if settings["blob_files"] else RocksDBOptions
     app = Application(
         task["broker"],
         consumer_group=task["name"],
@@ -198,12 +206,7 @@ def work(task: dict[str, Any], worker: int, unfinished: Any) -> None:
         consumer_extra_config=settings["consumer"],
         producer_extra_config=settings["producer"],
         state_dir=f"{task['state']}-{worker}",
-        rocksdb_options=options(
-            write_buffer_size=settings["memtables_bytes"] // partitions,
-            block_cache_size=settings["cache_bytes"],
-            compression_type="none",
-            use_fsync=False,
-        ),
+        rocksdb_options=rocksdb_options(settings, partitions),
         loglevel="WARNING",
     )
 

@@ -5,7 +5,7 @@ and no other. That is what lets a commit be taken at any such moment.
 """
 
 import time
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 
 from pipeline.job import Job
@@ -168,11 +168,35 @@ class Join:
         keys, times_ms = [action.key for action, _ in actions], [action.time_ms for action, _ in actions]
         position.actions.newest_ms = max(position.actions.newest_ms, max(times_ms))
         known = self._requests.find(position, keys, times_ms, self._requests.holders(keys))
-        after_close = []
         # By key, so that a request with many actions in the batch is read and parsed once.
+        by_key = sorted(actions, key=lambda pair: pair[0].key)
+        with self._requests.expecting({} if self._on_close else self._asked_for(by_key, known)):
+            after_close = self._match(by_key, known)
+        self._actions.add(position, actions)
+        while after_close:  # Emptied as it goes, since a window keeps the record that it has read.
+            self._come_after_close(*after_close.pop(0))
+
+    def _asked_for(
+        self, actions: Sequence[tuple[Action, Record]], known: Mapping[bytes, Sequence[Stamp]]
+    ) -> dict[int, bytes]:
+        """The keys, by offset, of the requests whose windows these actions are in."""
+        rules = self._job.join
+        return {
+            offset: action.key
+            for action, _ in actions
+            for time_ms, offset in known.get(action.key, ())
+            if -rules.early_ms <= action.time_ms - time_ms <= rules.window_ms
+        }
+
+    def _match(
+        self, actions: Sequence[tuple[Action, Record]], known: Mapping[bytes, Sequence[Stamp]]
+    ) -> list[tuple[Window, Action, Record]]:
+        """Joins each action or lets it wait. Returns those whose window has closed."""
+        position, context = self.position, self._context
+        after_close = []
         windows: list[Window] = []
         windows_key = None
-        for action, record in sorted(actions, key=lambda pair: pair[0].key):
+        for action, record in actions:
             if action.key != windows_key:
                 windows, windows_key = (
                     [Window(context, action.key, s) for s in known.get(action.key, ())],
@@ -185,9 +209,7 @@ class Join:
                 position.counts["actions.joined"] += 1
             else:
                 self._wait(action, record, () if window else windows)
-        self._actions.add(position, actions)
-        while after_close:  # Emptied as it goes, since a window keeps the record that it has read.
-            self._come_after_close(*after_close.pop(0))
+        return after_close
 
     def _read_actions(self, records: Sequence[Record], now_ms: int) -> list[tuple[Action, Record]]:
         actions, keys, readings_ms = [], [], []
@@ -237,8 +259,10 @@ class Join:
         rows, position.closed = self._requests.windows.take(position.closed, end, _STEP_ROWS)
         due = [(key, stamp) for stamp, key in rows if position.features.counts(stamp[1])]
         acted_on = self._keys_with_actions([key for key, _ in due], [stamp for _, stamp in due])
-        for key, stamp in due:
-            Window(self._context, key, stamp).close(key in acted_on)
+        writes = self._context.writes_without_actions
+        with self._requests.expecting({at[1]: key for key, at in due if key in acted_on or writes(key)}):
+            for key, stamp in due:
+                Window(self._context, key, stamp).close(key in acted_on)
         return position.closed == end
 
     def _give_up_before(self, time_ms: int) -> int:

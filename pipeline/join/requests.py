@@ -4,12 +4,17 @@ A record is stored under its key, with its offset as the tag. While one holds th
 with the same key is stored under `key | 0xff | offset u64` and listed in a row of its own.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
 
 import fifokv
 from pipeline.job import Job
 from pipeline.join.position import Position
 from pipeline.join.rows import Kind, Queue, RowStore, Stamp, unpack_stamps
+
+_AHEAD_BYTES = 8 * 2**20
+_FIRST_AHEAD = 8  # records, while none has been seen
 
 
 class RecordMissing(Exception):
@@ -27,6 +32,9 @@ class Requests:
         self._reused = Kind(rows, partition, b"R", bucket_ms)
         self._any_reused = not self._reused.is_empty()
         self.windows = Queue(rows, partition, b"W", bucket_ms)
+        self._expected: dict[int, bytes] = {}  # keys by offset
+        self._ahead: dict[int, bytes | None] = {}  # records by offset
+        self._largest_bytes = 0
 
     def holders(self, keys: Sequence[bytes]) -> dict[bytes, Stamp]:
         """The records stored under these keys, whether or not they count."""
@@ -70,6 +78,7 @@ class Requests:
             offsets.append(stamp[1])
         if items:
             self._table.put_many(items, times_ms=times_ms, tags=offsets)
+            self._largest_bytes = max(self._largest_bytes, *(len(value) for _, value in items))
         if reused:
             self._any_reused = True
             self._rows.write(self._reused.note(reused))
@@ -77,9 +86,23 @@ class Requests:
             closed = position.closed
             self._rows.write(self.windows.rows([(at, key) for key, at, _ in requests if at >= closed]))
 
+    @contextmanager
+    def expecting(self, keys: dict[int, bytes]) -> Iterator[None]:
+        """These keys, by offset, will be read in this order. The disk then serves many at once."""
+        self._expected = keys
+        try:
+            yield
+        finally:
+            self._expected, self._ahead = {}, {}
+
     def read(self, key: bytes, offset: int) -> bytes:
-        value = self._table.get(_second_place(key, offset)) if self._any_reused else None
-        if value is None and (value := self._table.get(key)) is None:
+        if offset not in self._ahead:
+            keys = {offset: key}
+            if self._expected.pop(offset, None):
+                count = _AHEAD_BYTES // self._largest_bytes if self._largest_bytes else _FIRST_AHEAD
+                keys |= {at: self._expected.pop(at) for at in list(islice(self._expected, count))}
+            self._ahead |= self._read_many(keys)
+        if (value := self._ahead.pop(offset)) is None:
             raise RecordMissing(f"the store lacks the feature record at offset {offset}")
         return value
 
@@ -92,3 +115,13 @@ class Requests:
 
     def flush(self) -> None:
         self._table.flush()
+
+    def _read_many(self, keys: dict[int, bytes]) -> dict[int, bytes | None]:
+        places = list(keys.values())
+        if self._any_reused:
+            seconds = [_second_place(key, offset) for offset, key in keys.items()]
+            stamps = self._table.stamps(seconds)
+            places = [b if stamp else a for a, b, stamp in zip(places, seconds, stamps, strict=True)]
+        values = self._table.get_many(places)
+        self._largest_bytes = max(self._largest_bytes, *(len(value or b"") for value in values))
+        return dict(zip(keys, values, strict=True))

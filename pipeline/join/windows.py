@@ -38,6 +38,13 @@ class Context:
         self.span_ms = job.join.correct_until_ms or job.join.window_ms
         self.no_actions = Tally(job)
 
+    def writes_without_actions(self, key: bytes) -> bool:
+        """Whether closing this key's window needs its record even if it has no action."""
+        job = self.job
+        return self.no_actions.exposed and bool(
+            job.features.items or is_sampled(key, b"", job.join.negative_rate)
+        )
+
     def reject(self, side: Side, offset: int, payload: bytes | None, reason: Reason, error: str) -> None:
         self.results.reject(side, offset, payload, reason, error)
         self.position.counts[f"{side}.{reason}"] += 1

@@ -1,8 +1,9 @@
 """Times a contestant from outside, so that all are treated alike and none reports on itself.
 
-The clock starts when the broker has served the first MiB, after any warm-up. It stops when the
-last output file gets its final name, which every contestant gives it only once it is durable.
-CPU counts from the same start until the last process has ended.
+The clock starts, after any warm-up, once the broker has served the first 64 MiB. That leaves out
+start-up, whatever it reads. The clock stops when the last output file gets its final name, which every
+contestant gives it only once it is durable. CPU counts from the same start until the last process has
+ended. Both are then scaled up from the share of the log that was timed to all of it.
 """
 
 import os
@@ -19,6 +20,7 @@ import psutil
 from benchmarks.join.workload import MIB
 
 _TIMEOUT_S = 3600
+_UNTIMED_BYTES = 64 * MIB
 
 
 class Failed(Exception):
@@ -111,10 +113,12 @@ def launch(command: Sequence[str], folder: Path) -> Iterator[Running]:
             process.wait()
 
 
-def measure(running: Running, broker_pid: int, outputs: Callable[[], list[Path]]) -> Cost:
+def measure(running: Running, broker_pid: int, log_bytes: int, outputs: Callable[[], list[Path]]) -> Cost:
     broker = psutil.Process(broker_pid)
+    untimed = min(_UNTIMED_BYTES, log_bytes // 4)
+    scale = log_bytes / (log_bytes - untimed)
     served_before = broker.io_counters().write_chars
-    running.wait_until(lambda: broker.io_counters().write_chars > served_before + MIB, 0.002)
+    running.wait_until(lambda: broker.io_counters().write_chars > served_before + untimed, 0.002)
     started = time.time()
     cpu_before, broker_cpu_before = sum(running.each(cpu_seconds)), cpu_seconds(broker)
     samples: list[list[float]] = []
@@ -130,9 +134,9 @@ def measure(running: Running, broker_pid: int, outputs: Callable[[], list[Path]]
     if not files:
         raise running.failure("wrote no output")
     return Cost(
-        seconds=max(path.stat().st_ctime for path in files) - started,
-        cpu_s=cpu - cpu_before,
-        broker_cpu_s=broker_cpu - broker_cpu_before,
+        seconds=(max(path.stat().st_ctime for path in files) - started) * scale,
+        cpu_s=(cpu - cpu_before) * scale,
+        broker_cpu_s=(broker_cpu - broker_cpu_before) * scale,
         peak_rss_bytes=int(max(map(sum, samples))),
         largest_process_rss_bytes=int(max(max(sizes, default=0) for sizes in samples)),
     )

@@ -115,12 +115,15 @@ def _trial(
     result: dict[str, Any] = {"contestant": contestant.spec}
     with scratch_folder() as folder:
         command = contestant.command(Trial(broker.address, workload, warm_up, job, cell.workers, folder))
-        _settle(broker, workload)
+        folders = (f"{workload.features_topic}-{n}" for n in range(workload.shape.partitions))
+        segments = [path for name in folders for path in (broker.data_folder / name).glob("*.log")]
+        log_bytes = sum(segment.stat().st_size for segment in segments)
+        _settle(segments)
         try:
             with launch(command, folder) as running:
                 if contestant.warms_up:
                     running.wait_until((folder / "warm").exists, 0.005)
-                cost = measure(running, broker.pid, lambda: contestant.outputs(folder))
+                cost = measure(running, broker.pid, log_bytes, lambda: contestant.outputs(folder))
             files = contestant.outputs(folder)
             bare = contestant.name == "bare"
             written = (
@@ -133,11 +136,11 @@ def _trial(
     return result
 
 
-def _settle(broker: Broker, workload: Workload) -> None:
+def _settle(segments: Sequence[Path]) -> None:
     """Leaves nothing to write back, and the features in the page cache, whoever ran before."""
     os.sync()
     with Path(os.devnull).open("wb") as nowhere:
-        for path in broker.data_folder.glob(f"{workload.features_topic}-*[0-9]/*.log"):
+        for path in segments:
             with path.open("rb") as segment:
                 while os.sendfile(nowhere.fileno(), segment.fileno(), None, GIB):
                     pass

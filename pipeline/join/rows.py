@@ -6,7 +6,8 @@ Each kind leads with a time, or with the start of a time bucket, so old rows go 
 """
 
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import cast
 
@@ -19,6 +20,7 @@ _PARTITION = struct.Struct(">I")
 _BIAS = 2**62  # keeps times before 1970 in order
 _STAMP = struct.Struct(">QQ")
 _MIB = 2**20
+_DELETE_EVERY_S = 10.0
 
 Row = tuple[bytes, bytes]
 Stamp = tuple[int, int]  # a record's time and offset
@@ -46,9 +48,16 @@ def unpack_stamps(data: bytes) -> list[Stamp]:
     return [(biased_ms - _BIAS, offset) for biased_ms, offset in _STAMP.iter_unpack(data)]
 
 
-def _translated(error: Exception) -> Exception:
-    # rocksdict raises plain Exception, with RocksDB's status as its text.
-    return RowsDamaged(error) if "Corruption" in str(error) else RowsFailed(error)
+class _translated:
+    """rocksdict raises plain Exception, with RocksDB's status as its text."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if type(error) is Exception:
+            is_damage = "Corruption" in str(error) or "No such file" in str(error)
+            raise (RowsDamaged if is_damage else RowsFailed)(error) from error
 
 
 class RowStore:
@@ -72,16 +81,14 @@ class RowStore:
         options.set_keep_log_file_num(2)
         options.set_max_log_file_size(_MIB)
         options.set_max_manifest_file_size(16 * _MIB)
-        try:
+        with _translated():
             self._db = rocksdict.Rdict(str(path), options, column_families={"default": options})
-        except Exception as error:
-            raise _translated(error) from error
+        self._useless: list[tuple[bytes, bytes]] = []
+        self._deleted_s = time.monotonic()
 
     def get(self, keys: list[bytes]) -> list[bytes | None]:
-        try:
+        with _translated():
             return cast("list[bytes | None]", self._db.get(keys))  # type: ignore[arg-type]
-        except Exception as error:
-            raise _translated(error) from error
 
     def scan(self, start: bytes, end: bytes) -> Iterator[Row]:
         cursor = self._db.iter()
@@ -89,31 +96,45 @@ class RowStore:
         while cursor.valid() and (key := cursor.key()) < end:
             yield key, cursor.value()
             cursor.next()
-        try:
+        with _translated():
             cursor.status()
-        except Exception as error:
-            raise _translated(error) from error
 
-    def write(self, rows: Iterable[Row] = (), delete: Iterable[tuple[bytes, bytes]] = ()) -> None:
-        batch = rocksdict.WriteBatch(raw_mode=True)
-        for start, end in delete:
-            batch.delete_range(start, end)
-        for key, value in rows:
-            batch.put(key, value)
-        try:
-            if not batch.is_empty():
+    def write(self, rows: Sequence[Row]) -> None:
+        if rows:
+            batch = rocksdict.WriteBatch(raw_mode=True)
+            put = batch.put
+            for key, value in rows:
+                put(key, value)
+            with _translated():
                 self._db.write(batch)
-        except Exception as error:
-            raise _translated(error) from error
+        if self._useless and time.monotonic() > self._deleted_s + _DELETE_EVERY_S:
+            self._delete_useless()
+
+    def forget(self, start: bytes, end: bytes) -> None:
+        """Deletes a range that nothing will read or write again, now or soon."""
+        self._useless.append((start, end))
+        self.write([])
 
     def drop(self, partition: int) -> None:
-        self.write(delete=[(_PARTITION.pack(partition), _PARTITION.pack(partition + 1))])
+        start, end = _PARTITION.pack(partition), _PARTITION.pack(partition + 1)
+        self._useless = [deletion for deletion in self._useless if not deletion[0].startswith(start)]
+        if any(self.scan(start, end)):
+            self._useless.append((start, end))
+            self._delete_useless()
 
     def close(self) -> None:
-        try:
+        with _translated():
             self._db.close()
-        except Exception as error:
-            raise _translated(error) from error
+
+    def _delete_useless(self) -> None:
+        batch = rocksdict.WriteBatch(raw_mode=True)
+        for start, end in self._useless:
+            batch.delete_range(start, end)
+        with _translated():
+            self._db.write(batch)
+            # RocksDB skips the Bloom filter of a memtable that holds a range deletion.
+            self._db.flush(wait=False)
+        self._useless, self._deleted_s = [], time.monotonic()
 
 
 class Kind:
@@ -174,7 +195,7 @@ class Kind:
     def drop_before(self, time_ms: int) -> None:
         time_ms -= time_ms % self._bucket_ms
         if time_ms > self._dropped_before_ms:
-            self._store.write(delete=[(self.at(self._dropped_before_ms), self.at(time_ms))])
+            self._store.forget(self.at(self._dropped_before_ms), self.at(time_ms))
             self._dropped_before_ms = time_ms
 
 

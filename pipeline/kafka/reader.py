@@ -12,7 +12,7 @@ from pipeline.kafka.cluster import client_settings
 from pipeline.model import Record
 
 _MIB = 2**20
-_BATCH_BYTES = 2 * _MIB
+_BATCH_BYTES = 4 * _MIB
 _BATCH_RECORDS = 2000
 
 _DEFAULTS = {

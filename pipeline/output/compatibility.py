@@ -50,6 +50,11 @@ def settings_of(job: Job) -> dict[str, Any]:
 
 def check_entry(entry: Entry, job: Job, inputs: Inputs) -> None:
     where = job.output.path or f'topic "{job.output.topic}"'
+    if entry.inputs.are_files and not inputs.are_files:
+        raise UsageError(
+            f"{job.path.name}: {where} is the output of a backfill.\n"
+            "Give the Kafka job its own `path` under [output]. A trainer can read both."
+        )
     if entry.job != job.name:
         raise UsageError(
             f'{job.path.name}: {where} is the output of the job "{entry.job}".\n'

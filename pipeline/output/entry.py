@@ -27,6 +27,11 @@ class Inputs(msgspec.Struct, frozen=True):
     features_id: str  # Kafka's id of the topic, which a topic of the same name does not share
     actions_id: str
 
+    @property
+    def are_files(self) -> bool:
+        """A backfill's ids are fingerprints of its files."""
+        return self.features_id.startswith("files:")
+
 
 class File(msgspec.Struct, frozen=True):
     staged: str

@@ -142,7 +142,9 @@ class FileDestination:
         for entry in entries:
             self.publish(entry)
         if self._output.retention_ms:
-            self._delete_before(self._periods.start_of(sealed_ms - self._output.retention_ms))
+            kept_from_ms = self._periods.start_of(sealed_ms - self._output.retention_ms)
+            self._delete_before(kept_from_ms)
+            self._marked_ms = max(self._marked_ms, kept_from_ms)
         # Marks are made oldest first, so the newest one shows how far anyone has come.
         unmarked = []
         for folder in reversed(

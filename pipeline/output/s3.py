@@ -22,7 +22,9 @@ class S3Bucket:
     def __init__(self, url: str, settings: Mapping[str, Any], spool: Path) -> None:
         self.root, self.spool = url.rstrip("/"), spool
         settings = dict(settings)
-        client = {"allow_http": str(settings.get("endpoint", "")).startswith("http://")}
+        client = {
+            "allow_http": settings.pop("allow_http", str(settings.get("endpoint")).startswith("http://"))
+        }
         client |= settings.pop("client_options", {})
         # The worker retries too, and keeps its other partitions going meanwhile.
         retries = {"max_retries": 3, "retry_timeout": timedelta(seconds=30)}
@@ -30,6 +32,10 @@ class S3Bucket:
             self._store = S3Store.from_url(url, client_options=client, retry_config=retries, **settings)  # type: ignore[arg-type]
         except exceptions.BaseError as error:
             raise UsageError(f"[output.s3] cannot be used: {_summary(error)}") from None
+        except BaseException as error:
+            if type(error).__name__ != "PanicException":  # How obstore refuses a key of its HTTP client here.
+                raise
+            raise UsageError("Put the HTTP client's keys under [output.s3.client_options].") from None
 
     def secure(self, staged: Sequence[str]) -> None:
         for name in staged:

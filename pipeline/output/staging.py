@@ -5,42 +5,30 @@ examples/PERIOD/PARTITION-NUMBER-ORIGIN.tfrecord[.gz]   once published; NUMBER i
 rejected/PERIOD/PARTITION-NUMBER-ORIGIN.jsonl
 """
 
-import os
 import uuid
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-
-from isal import igzip
 
 from pipeline.job import Output
 from pipeline.model import Pieces
 from pipeline.output.entry import Entry, File
 from pipeline.output.periods import Periods
+from pipeline.output.spool import SpooledFile
 from pipeline.records import tfrecord
 
-_HELD_BYTES = 2**20
+_HELD_BYTES = 32 * 2**20  # for all partitions together
 _FULL_BYTES = 512 * 2**20
 _FULL_FILES = 256
-_MAX_PIECES = 1024  # of one writev
+
+_writers = ThreadPoolExecutor(2, "spool")
 
 
 class _StagedFile:
-    def __init__(self, staged: Path, path: str, gzip: bool) -> None:
-        self.staged, self.path, self._gzip = staged, path, gzip
+    def __init__(self, spooled: SpooledFile, path: str) -> None:
+        self.spooled, self.path = spooled, path
         self.held: list[bytes] = []
-        self.records = self.size_bytes = 0
-
-    def write_held(self) -> None:
-        """Opens the file each time, so that descriptors do not grow with the hours in a backlog."""
-        pieces = [igzip.compress(b"".join(self.held), 1, mtime=0)] if self._gzip else self.held
-        self.held = []
-        with self.staged.open("ab", buffering=0) as file:
-            for start in range(0, len(pieces), _MAX_PIECES):
-                run = pieces[start : start + _MAX_PIECES]
-                size, written = sum(map(len, run)), os.writev(file.fileno(), run)
-                while written < size:  # The next write then says why the first fell short.
-                    written += file.write(b"".join(run)[written:])
-                self.size_bytes += size
+        self.records = 0
 
 
 class FileStaging:
@@ -49,6 +37,8 @@ class FileStaging:
         self._periods = Periods(output.partition_by)
         self._files: dict[tuple[str, int], _StagedFile] = {}
         self._held_bytes = self.size_bytes = 0
+        self._most_held_bytes = max(2**18, _HELD_BYTES // max(8, previous.inputs.partitions))
+        self._writing: Future[None] | None = None
 
     @property
     def is_full(self) -> bool:
@@ -63,12 +53,18 @@ class FileStaging:
         self._add("rejected", time_ms, ".jsonl", [line, b"\n"])
 
     def seal(self) -> list[File]:
-        self._write_held()
-        return [File(f.staged.name, f.path, f.records, f.size_bytes) for f in self._files.values()]
+        _write(self._take_held())
+        for file in self._files.values():
+            file.spooled.cut_padding()
+        return [
+            File(f.spooled.path.name, f.path, f.records, f.spooled.size_bytes) for f in self._files.values()
+        ]
 
     def discard(self) -> None:
+        if self._writing:
+            self._writing.exception()
         for file in self._files.values():
-            file.staged.unlink(missing_ok=True)
+            file.spooled.path.unlink(missing_ok=True)
 
     def _add(self, top: str, time_ms: int, suffix: str, pieces: list[bytes]) -> None:
         # A sealed folder never changes, so a straggler goes to the first one that is open.
@@ -80,18 +76,29 @@ class FileStaging:
         size = sum(map(len, pieces))
         self.size_bytes += size
         self._held_bytes += size
-        if self._held_bytes >= _HELD_BYTES:
-            self._write_held()
+        if self._held_bytes >= self._most_held_bytes:
+            self._writing = _writers.submit(_write, self._take_held())
 
     def _new_file(self, top: str, start_ms: int, suffix: str) -> _StagedFile:
         entry = self._previous
         name = f"{entry.partition:05}-{entry.number + 1:012}-{entry.origin}{suffix}"
         staged = self._spool / f"{entry.partition:05}-{entry.claim:012}-{uuid.uuid4().hex}"
         self._spool.mkdir(parents=True, exist_ok=True)
-        return _StagedFile(staged, f"{self._periods.folder(top, start_ms)}/{name}", suffix.endswith(".gz"))
+        return _StagedFile(
+            SpooledFile(staged, suffix.endswith(".gz")), f"{self._periods.folder(top, start_ms)}/{name}"
+        )
 
-    def _write_held(self) -> None:
-        self._held_bytes = 0
+    def _take_held(self) -> list[tuple[SpooledFile, list[bytes]]]:
+        """Waits for the batch before, so that a slow disk holds the partition back."""
+        if self._writing:
+            self._writing.result()
+        batch = [(file.spooled, file.held) for file in self._files.values() if file.held]
         for file in self._files.values():
-            if file.held:
-                file.write_held()
+            file.held = []
+        self._held_bytes = 0
+        return batch
+
+
+def _write(batch: list[tuple[SpooledFile, list[bytes]]]) -> None:
+    for spooled, pieces in batch:
+        spooled.append(pieces)

@@ -28,6 +28,7 @@ from pipeline.worker.plan import Plan, prepare_output
 from pipeline.worker.probe import Probe
 from pipeline.worker.room import Room
 from pipeline.worker.status import Status, combined
+from pipeline.worker.tuning import tune_process
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +62,7 @@ class Worker:
 
     def run(self) -> None:
         """Returns once told to stop, or at the end of the plan. Raises Failure if the job cannot go on."""
+        tune_process()
         while not self._should_stop():
             try:
                 return self._run_with_store()

@@ -22,7 +22,7 @@ from pipeline.kafka.sampler import Sampler
 from pipeline.output.bucket import open_bucket
 from pipeline.output.periods import Periods
 from pipeline.records.tfrecord import read_records
-from tests.output import parse_example, read_examples, read_rejects, toml
+from tests.output import parse_example, toml
 
 FIFOJOIN = Path(sys.executable).with_name("fifojoin")
 
@@ -74,7 +74,12 @@ class Service:
         self.broker, self.folder, self.name = broker, folder, f"job-{uuid.uuid4().hex[:8]}"
         self.topics = {side: f"{self.name}-{side}" for side in ("features", "actions")}
         self.producer = Producer(
-            {"bootstrap.servers": broker.address, "message.max.bytes": 2**24, "log_level": 0}
+            {
+                "bootstrap.servers": broker.address,
+                "enable.idempotence": True,
+                "message.max.bytes": 2**24,
+                "log_level": 0,
+            }
         )
         self._processes = []
         self.settings = {
@@ -128,17 +133,10 @@ class Service:
         return process.log
 
     def examples(self):
-        job = load_job(self.job_file("reader"))
-        if job.output.topic:
-            return [parse_example(value) for value in self._read_topic(job.output.topic)]
-        if not job.output.path.startswith("s3://"):
-            return read_examples(self.folder / "out")
-        bucket = open_bucket(job)
-        folders = Periods("hour").existing(bucket, "examples", 0, 2**60)
-        names = [f"{folder}/{name}" for folder in folders for name in bucket.children(folder) if "." in name]
-        return [
-            parse_example(record) for name in names for record in read_records(io.BytesIO(bucket.read(name)))
-        ]
+        if topic := self.settings["output"].get("topic"):
+            return [parse_example(value) for value in self._read_topic(topic)]
+        files = (io.BytesIO(data) for data in self._read_files("examples"))
+        return [parse_example(record) for file in files for record in read_records(file)]
 
     def labels(self):
         return sorted((example["join_key"].decode(), example["click"]) for example in self.examples())
@@ -146,12 +144,19 @@ class Service:
     def rejects(self):
         if topic := self.settings["output"].get("topic"):
             return [json.loads(value) for value in self._read_topic(f"{topic}.rejected")]
-        return read_rejects(self.folder / "out")
+        return [json.loads(line) for data in self._read_files("rejected") for line in data.splitlines()]
 
     def close(self):
         for process in self._processes:
             process.popen.kill()
             process.popen.wait()
+
+    def _read_files(self, top):
+        bucket = open_bucket(load_job(self.job_file("reader")))
+        for folder in Periods("hour").existing(bucket, top, 0, 2**60):
+            yield from (
+                bucket.read(f"{folder}/{name}") for name in bucket.children(folder) if name != "_SUCCESS"
+            )
 
     def _read_topic(self, topic):
         settings = {"bootstrap.servers": self.broker.address}

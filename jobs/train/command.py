@@ -11,7 +11,7 @@ from jobs.run.supervisor import StopSignal
 from jobs.train.loading import load_tensorflow, require_tensorflow
 from jobs.train.settings import Settings
 from pipeline.errors import Failure
-from pipeline.follow.output import load_for_reading, output_name, read_spec
+from pipeline.follow.output import load_for_reading, output_name, read_spec, require_spec
 from pipeline.job import Job
 
 if TYPE_CHECKING:
@@ -25,7 +25,9 @@ def run_training(path: Path, model: Path | None, settings: Settings, accept_data
     configure_logging()
     job = load_for_reading(path)
     require_tensorflow()
-    if not settings.stop_at_end and not _await_output(job, stop):
+    if settings.stop_at_end:
+        require_spec(job)  # Before the slow import.
+    elif not _await_output(job, stop):
         return
     if job.join.emit == "on_action":
         log.warning(

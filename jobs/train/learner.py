@@ -14,7 +14,8 @@ from jobs.train.network import build_network, loss, predict
 from jobs.train.scores import Scored
 
 _SERIALIZED = tf.TensorSpec([None], tf.string, "examples")
-_AVERAGED_STEPS = 300
+# The average reaches back about a third of the steps so far, up to a limit.
+_AVERAGED_PART, _AVERAGED_STEPS = 3, 300
 _RATE_HALVED_STEPS = 1000
 _LEAST_RATE_SHARE = 0.2  # A stream drifts, so learning never stops.
 
@@ -29,6 +30,7 @@ class Learner:
         self._optimizer.build(self._network.trainable_variables)
         self._rate = learning_rate
         self._step = tf.function(self._score_and_learn, input_signature=[_SERIALIZED], autograph=False)
+        self.serve = tf.function(self._serve, input_signature=[_SERIALIZED], autograph=False)
         self._parse = tf.function(self._parsed, input_signature=[_SERIALIZED], autograph=False)
 
     def learn(self, examples: Sequence[bytes]) -> Scored:
@@ -54,7 +56,7 @@ class Learner:
     def export(self, path: Path) -> None:
         served = tf.Module()
         served.weights = [variable.value for variable in self._average.variables]
-        served.serve = tf.function(self._serve, input_signature=[_SERIALIZED], autograph=False)
+        served.serve = self.serve
         tf.saved_model.save(served, str(path), signatures=served.serve)
 
     def _variables(self) -> list[Any]:
@@ -82,7 +84,7 @@ class Learner:
             self._optimizer.apply(
                 [tf.convert_to_tensor(g) for g in tape.gradient(mean_loss, weights)], weights
             )
-            pull = tf.maximum(1 / _AVERAGED_STEPS, 8 / (steps + 8))
+            pull = tf.maximum(1 / _AVERAGED_STEPS, _AVERAGED_PART / (steps + _AVERAGED_PART))
             for average, weight in zip(self._average.trainable_variables, weights, strict=True):
                 average.assign_add(pull * (weight - average))
         return predictions, outcomes.subjects, outcomes.totals

@@ -9,7 +9,7 @@ import tensorflow as tf
 from pipeline.errors import Failure, UsageError
 from pipeline.follow.bookmark import read_bookmark
 from pipeline.follow.files import FileFollower, Stretch
-from pipeline.follow.output import Follower, ParseSpec, follow, load_for_reading, output_name, read_spec
+from pipeline.follow.output import Follower, follow, load_for_reading, require_spec
 from pipeline.follow.topic import Examples, TopicFollower
 from pipeline.job import Job
 from pipeline.records.spec import KnownFeature
@@ -31,12 +31,7 @@ class Source:
     ) -> None:
         self._job = job if isinstance(job, Job) else load_for_reading(job)
         self._shard, self._accept_data_loss = shard, accept_data_loss
-        if (spec := read_spec(self._job)) is None:
-            raise Failure(
-                f"{self._job.path.name}: there is no output in {output_name(self._job)} yet.\n"
-                "Write some with `fifojoin run` or `fifojoin backfill`."
-            )
-        self.spec: ParseSpec = spec
+        self.spec = require_spec(self._job)
         self.failure: Failure | None = None  # what stopped a dataset; TensorFlow raises only its own errors
 
     @property

@@ -13,7 +13,7 @@ from jobs.train.folder import Checkpoint, ModelFolder
 from jobs.train.layout import fit_layout
 from jobs.train.learner import Learner
 from jobs.train.rounds import FIRST_EXAMPLES, Round, Rounds
-from jobs.train.scores import Scored, Scores
+from jobs.train.scores import Scores
 from jobs.train.settings import Settings
 from jobs.train.source import Source
 from pipeline.errors import Failure
@@ -38,8 +38,9 @@ class Trainer:
         source: Source,
         folder: ModelFolder,
         settings: Settings,
-        watch: Callable[[Scored], None] | None = None,
+        watch: Callable[[Learner, int], None] | None = None,
     ) -> None:
+        """`watch` is called after each step, with the number of examples that this run has learned."""
         self._folder, self._settings, self._spec, self._watch = folder, settings, source.spec, watch
         self._learner: Learner | None = None
         self._position: bytes | None = None
@@ -109,7 +110,7 @@ class Trainer:
         self._all.add(scored, len(examples))
         self._recent.add(scored, len(examples))
         if self._watch:
-            self._watch(scored)
+            self._watch(learner, self._all.examples)
 
     def _is_readable(self, learner: Learner, example: bytes) -> bool:
         if (problem := learner.problem_with(example)) and not self._unreadable:

@@ -27,7 +27,7 @@ from pipeline.output.periods import Periods
 log = logging.getLogger(__name__)
 
 _EXAMPLES = "examples"
-_FILE_NAME = re.compile(r"(\d{5})-(\d{12})-(\w+)\.tfrecord(?:\.gz)?")
+_FILE_NAME = re.compile(r"(\d{5})-(\d{12})-(\w+)(?:-\d+)?\.tfrecord(?:\.gz)?")
 # Fewer than the log keeps, as a number that has been pruned may hold a stale writer's entry.
 _TRUSTED_ENTRIES = 48
 _FOR_EVER_MS = 2**60

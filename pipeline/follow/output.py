@@ -70,6 +70,15 @@ def read_spec(job: Job) -> ParseSpec | None:
     return spec
 
 
+def require_spec(job: Job) -> ParseSpec:
+    if (spec := read_spec(job)) is None:
+        raise Failure(
+            f"{job.path.name}: there is no output in {output_name(job)} yet.\n"
+            "Write some with `fifojoin run` or `fifojoin backfill`."
+        )
+    return spec
+
+
 def follow(follower: Follower[_Part], is_patient: bool) -> Generator[_Part | None, None, None]:
     """What there is to read, and None now and then while there is nothing. Patience outlasts an outage."""
     problem = None

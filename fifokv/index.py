@@ -11,7 +11,8 @@ from fifokv.errors import CLOSED, Damaged, Error, Full
 
 _VERSION_KEY = b"\xffversion"
 _VERSION = b"1"
-_MEMTABLE_BYTES = 16 * 2**20
+_MEMTABLE_BYTES = 4 * 2**20
+_MEMTABLES_PER_FILE = 4
 _DAMAGE_NOTE = "DAMAGED"
 
 
@@ -29,12 +30,15 @@ def _options(cache_bytes: int, read_only: bool) -> rocksdict.Options:
     options.create_if_missing(not read_only)
     options.set_block_based_table_factory(blocks)
     options.set_compression_type(rocksdict.DBCompressionType.none())
+    # Inserts hold the GIL, and take half the time in a memtable that is small enough for the CPU's cache.
     options.set_write_buffer_size(_MEMTABLE_BYTES)
+    options.set_min_write_buffer_number_to_merge(_MEMTABLES_PER_FILE)
+    options.set_max_write_buffer_number(2 * _MEMTABLES_PER_FILE)
     options.set_memtable_prefix_bloom_ratio(0.02)
     options.set_memtable_whole_key_filtering(True)
     options.set_level_compaction_dynamic_level_bytes(True)
-    options.set_max_bytes_for_level_base(4 * _MEMTABLE_BYTES)
-    options.set_target_file_size_base(2 * _MEMTABLE_BYTES)
+    options.set_max_bytes_for_level_base(64 * 2**20)
+    options.set_target_file_size_base(32 * 2**20)
     # A reader opens every file at once, before the writer's compactions delete any.
     options.set_max_open_files(-1 if read_only else 256)
     options.set_max_file_opening_threads(1)
@@ -95,14 +99,17 @@ class Index:
         return found
 
     def write(
-        self, puts: Iterable[tuple[bytes, bytes]] = (), drop_ranges: Iterable[tuple[bytes, bytes]] = ()
+        self,
+        puts: Iterable[tuple[bytes, bytes]] = (),
+        drop_ranges: Iterable[tuple[bytes, bytes]] = (),
+        *,
+        prefix: bytes = b"",
     ) -> None:
         batch = rocksdict.WriteBatch(raw_mode=True)
         for start, stop in drop_ranges:
             batch.delete_range(start, stop)
-        put = batch.put
         for key, value in puts:
-            put(key, value)
+            batch[prefix + key] = value
         with self._translated():
             self._db.write(batch, self._writing)
 

@@ -22,6 +22,9 @@ _SUMS = struct.Struct("<QQ")
 ENTRY = struct.Struct("<IQIHBqQ")
 _HEAD = struct.Struct("<QQIQIH")
 HEAD_BYTES = _SUMS.size + ENTRY.size
+_SMALL_VALUE_BYTES = 4096
+"""Below this, to copy a value once more costs less than to write it by itself."""
+_JOINED_PIECES = 192
 _WINDOW_BYTES = 4 * 2**20
 _SEARCH_BYTES = 2**16
 
@@ -51,7 +54,8 @@ class Entry(NamedTuple):
 
 def encode(batch: Batch, file: int, salt: int, offset: int) -> tuple[list[bytes], list[bytes]]:
     """The entries of a batch that starts at `offset`, and the pieces to write there one after another."""
-    entries, pieces = [], []
+    entries: list[bytes] = []
+    pieces: list[bytes] = []
     pack_entry, pack_sums = ENTRY.pack, _SUMS.pack
     for key, value, kind, time_ms, tag in zip(*batch[:5], strict=True):
         key_size, value_size = len(key), len(value)
@@ -59,9 +63,10 @@ def encode(batch: Batch, file: int, salt: int, offset: int) -> tuple[list[bytes]
         head = entry + key
         head_sum = checksum(head, salt)
         entries.append(entry)
-        pieces.append(pack_sums(head_sum, checksum(value, head_sum)) + head)
-        pieces.append(value)
+        pieces += pack_sums(head_sum, checksum(value, head_sum)), head, value
         offset += HEAD_BYTES + key_size + value_size
+    if batch.value_bytes < len(entries) * _SMALL_VALUE_BYTES:
+        pieces = [b"".join(pieces[at : at + _JOINED_PIECES]) for at in range(0, len(pieces), _JOINED_PIECES)]
     return entries, pieces
 
 

@@ -65,7 +65,7 @@ class TableIndex:
             if at:
                 time.sleep(0)  # Lets a waiting reader have the GIL now, not in 5 ms.
             chunk = slice(at, at + _CHUNK_KEYS)
-            self._index.write(zip(map(prefix.__add__, keys[chunk]), entries[chunk], strict=True))
+            self._index.write(zip(keys[chunk], entries[chunk], strict=True), prefix=prefix)
         # Last: RocksDB saves writes in order, so a summary proves that the file's keys were saved.
         self._index.write([(self._key(b"f", file.id.number), _SUMMARY.pack(*file.summary()))])
 

@@ -2,15 +2,18 @@
 
 import logging
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any, NamedTuple, TypeVar
+from contextlib import suppress
+from functools import wraps
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec
 
 from pipeline.errors import Failure, UsageError
 
+_P = ParamSpec("_P")
 _T = TypeVar("_T")
 TIMEOUT_S = 5.0
 
@@ -25,6 +28,31 @@ def client_settings(
     """The user's settings override our defaults, but not those that correctness rests on."""
     common = {"logger": client_log, "log_level": 3, "reconnect.backoff.max.ms": 1000}
     return {**common, **(defaults or {}), **user, **(fixed or {})}
+
+
+class _Unsettled(OSError):
+    """A topic is new or a leader is changing, which takes the brokers a moment to agree on."""
+
+
+_UNSETTLED = {
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.OFFSET_NOT_AVAILABLE,
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+}
+
+
+def _once_settled(ask: Callable[_P, _T]) -> Callable[_P, _T]:
+    @wraps(ask)
+    def patiently(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        deadline = time.monotonic() + TIMEOUT_S
+        while time.monotonic() < deadline:
+            with suppress(_Unsettled):
+                return ask(*args, **kwargs)
+            time.sleep(0.05)
+        return ask(*args, **kwargs)
+
+    return patiently
 
 
 class Topic(NamedTuple):
@@ -69,14 +97,13 @@ class Cluster:
         except KafkaException as error:
             raise self._unreachable(error.args[0]) from None
 
-    def bounds(self, topic: str, partitions: Iterable[int]) -> dict[int, tuple[int, int]]:
+    def bounds(self, topic: str, partitions: Sequence[int]) -> dict[int, tuple[int, int]]:
         """Each partition's oldest offset, and its end as far as transactions have finished."""
-        partitions = list(partitions)
         low = self._offsets(topic, partitions, OffsetSpec.earliest(), IsolationLevel.READ_COMMITTED)
         end = self._offsets(topic, partitions, OffsetSpec.latest(), IsolationLevel.READ_COMMITTED)
         return {partition: (low[partition], end[partition]) for partition in partitions}
 
-    def high_watermarks(self, topic: str, partitions: Iterable[int]) -> dict[int, int]:
+    def high_watermarks(self, topic: str, partitions: Sequence[int]) -> dict[int, int]:
         """Each partition's end, open transactions included."""
         return self._offsets(topic, partitions, OffsetSpec.latest(), IsolationLevel.READ_UNCOMMITTED)
 
@@ -92,6 +119,7 @@ class Cluster:
             for m in found.members
         ]
 
+    @_once_settled
     def max_message_bytes(self, topic: str) -> int:
         [future] = self._admin.describe_configs(
             [ConfigResource("topic", topic)], request_timeout=TIMEOUT_S
@@ -107,15 +135,17 @@ class Cluster:
             self._admin.create_topics([wanted], request_timeout=TIMEOUT_S)[name],
             KafkaError.TOPIC_ALREADY_EXISTS,
         )
-        deadline = time.monotonic() + TIMEOUT_S
-        while not (found := self.topic(name)):
-            if time.monotonic() > deadline:
-                raise OSError(f'Kafka has not finished creating topic "{name}"')
-            time.sleep(0.05)
+        return self._partitions_of_new(name)
+
+    @_once_settled
+    def _partitions_of_new(self, name: str) -> int:
+        if not (found := self.topic(name)):
+            raise _Unsettled(f'Kafka has not finished creating topic "{name}"')
         return found.partitions
 
+    @_once_settled
     def _offsets(
-        self, topic: str, partitions: Iterable[int], spec: Any, level: IsolationLevel
+        self, topic: str, partitions: Sequence[int], spec: Any, level: IsolationLevel
     ) -> dict[int, int]:
         wanted = {TopicPartition(topic, partition): spec for partition in partitions}
         futures = self._admin.list_offsets(wanted, isolation_level=level, request_timeout=TIMEOUT_S)
@@ -137,7 +167,8 @@ class Cluster:
     def _unreachable(self, error: KafkaError) -> OSError:
         self._admin.poll(0)  # Delivers the cause, such as a refused connection or password.
         cause = self._last_error if error.code() in (KafkaError._TIMED_OUT, KafkaError._TRANSPORT) else ""
-        return OSError(f"Kafka at {self._servers}: {cause or error.str()}")
+        kind = _Unsettled if error.code() in _UNSETTLED else OSError
+        return kind(f"Kafka at {self._servers}: {cause or error.str()}")
 
     def _note_error(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:

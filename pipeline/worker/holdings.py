@@ -18,12 +18,13 @@ from pipeline.worker.intake import Intake
 from pipeline.worker.partition import Partition, Shared
 from pipeline.worker.plan import Plan
 from pipeline.worker.standbys import Standbys
-from pipeline.worker.status import counts_since_claim
+from pipeline.worker.status import Problems, counts_since_claim
 
 log = logging.getLogger(__name__)
 
 _FOLLOW_S = 0.5
 _RETRY_S = 1.0
+_RETRIED_S = 45.0  # by when a failure that lasts has come again
 _KEEP_UNUSED_S = 600.0  # A partition often comes back, as in a rolling restart.
 
 
@@ -45,7 +46,7 @@ class Holdings:
         self.intake = Intake(plan.job, self.partitions)
         self.standbys = Standbys(group.member_id, plan.job.store.standbys, plan.inputs.partitions)
         self.past_counts: Counter[str] = Counter()
-        self.problems: dict[int, str] = {}
+        self.problems = Problems()
 
     def update(self) -> None:
         """Acts on the group's assignment."""
@@ -65,7 +66,6 @@ class Holdings:
         for partition in list(self.partitions.values()):
             with self.guard(partition):
                 self._tend(partition, partition.number in wanted)
-        self.problems = {number: text for number, text in self.problems.items() if number in wanted}
         self._delete_unused()
 
     def is_done(self) -> bool:
@@ -92,9 +92,8 @@ class Holdings:
             self.drop(partition)
             self._shared.store.drop(number)
         except OSError as error:
-            if self.problems.get(number) != str(error):
-                log.warning("Partition %d waits, and will go on from its last commit: %s", number, error)
-            self.problems[number] = str(error)
+            text = f"Partition {number} waits, and will go on from its last commit: {error}"
+            self.problems.note(f"partition {number}", text, _RETRIED_S)
             self.drop(partition, _RETRY_S)
         else:
             if number in self.partitions:
@@ -131,8 +130,6 @@ class Holdings:
         is_assigned = number in self._group.partitions
         if partition.is_owned and not was_owned:
             log.info("Partition %d is this worker's.", number)
-        if was_owned and entry and entry.number > entry.claim:
-            self.problems.pop(number, None)
         if entry and self._plan.is_finished(entry):
             self._logs[number].complete(entry)
             self._finished.add(number)

@@ -8,6 +8,7 @@ from pipeline.errors import Failure
 from pipeline.join.clock import NEVER
 from pipeline.join.core import clock_reading
 from pipeline.join.first_records import FirstRecords
+from pipeline.kafka.cluster import TIMEOUT_S
 from pipeline.kafka.group import Group
 from pipeline.kafka.inputs import Topics, time_of
 from pipeline.model import SIDES, Side
@@ -25,7 +26,6 @@ log = logging.getLogger(__name__)
 _WAIT_S = 0.005
 _TEND_S = 0.02
 _REPORT_S = 0.1
-_OVER_S = 2.0
 _CLOSING_S = 0.05  # the longest that one partition's closing windows keep the loop
 
 
@@ -40,8 +40,6 @@ class Loop:
         self._closing: set[Partition] = set()  # those with more windows due
         self._answer: Answer | None = None
         self._reported_offsets: list[tuple[str, int, int]] = []
-        self._problems: dict[str, str] = {}
-        self._problem_seen_s: dict[str, float] = {}
 
     def run(self, should_stop: Callable[[], bool], report: Callable[[Status], None]) -> None:
         tend_s = report_s = 0.0
@@ -64,9 +62,7 @@ class Loop:
 
     def status(self) -> Status:
         ends = self._plan.ends or (self._answer.ends if self._answer else {})
-        own = Status(
-            self._holdings.past_counts, problems={*self._problems.values(), *self._holdings.problems.values()}
-        )
+        own = Status(self._holdings.past_counts, problems=self._holdings.problems.current())
         own.gauges.update({f"silent.{side}": 1 for side in self._idleness.silent})
         stats = self._shared.store.features.stats()
         own.gauges.update(
@@ -110,22 +106,22 @@ class Loop:
         holdings = self._holdings
         shortage = self._room.shortage(self._shared.store, holdings.partitions.values())
         holdings.intake.shortage = shortage
-        why = "is on a disk that is nearly full" if shortage == "disk" else "has reached its max_size"
-        self._note("room", shortage and f"Not reading features, because {self._shared.store.path} {why}.")
+        if shortage:
+            why = "is on a disk that is nearly full" if shortage == "disk" else "has reached its max_size"
+            holdings.problems.note("room", f"Not reading features, because {self._shared.store.path} {why}.")
         holdings.update()
         live = [partition for partition in holdings.partitions.values() if partition.is_live]
         try:
             if answer := self._probe.poll(self._idleness.waits_for, [partition.number for partition in live]):
                 self._take(answer, live)
         except OSError as error:
-            self._note("kafka", f"Waiting for {error}")
+            holdings.problems.note("kafka", f"Waiting for {error}", 3 * TIMEOUT_S)
         for partition in live:
             with holdings.guard(partition):
                 self._advance(partition)
 
     def _take(self, answer: Answer, live: list[Partition]) -> None:
         self._answer, now_ms = answer, time.time_ns() // 10**6
-        self._note("kafka", None)
         offsets = [
             (topic, partition.number, partition.entry.position.of(side).offset)
             for partition in live
@@ -147,7 +143,7 @@ class Loop:
             text = (
                 f'Topic "{self._topics.names[side]}" is silent while the other flows, so its clock is held.'
             )
-            self._note(side, text if side in self._idleness.silent else None)
+            self._holdings.problems.note(side, text)
 
     def _skip_lost(self, partition: Partition, side: Side) -> None:
         """Kafka does not have the offset that the partition needs next."""
@@ -177,13 +173,3 @@ class Loop:
         partition.skip_lost(
             side, low, self._topics.first_action_ms(number, low) if side == "actions" else NEVER
         )
-
-    def _note(self, subject: str, problem: str | None) -> None:
-        """Logs a problem when it begins, and when it has been over for a while."""
-        if problem:
-            self._problem_seen_s[subject] = time.monotonic()
-            if subject not in self._problems:
-                log.warning("%s", problem)
-                self._problems[subject] = problem
-        elif subject in self._problems and time.monotonic() - self._problem_seen_s[subject] > _OVER_S:
-            log.info("No longer so: %s", self._problems.pop(subject))

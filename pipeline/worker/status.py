@@ -1,5 +1,7 @@
 """How a worker stands, for the metrics and the progress display."""
 
+import logging
+import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
@@ -7,6 +9,27 @@ from msgspec import Struct, field
 
 from pipeline.model import SIDES, Side
 from pipeline.worker.partition import Partition
+
+log = logging.getLogger(__name__)
+
+
+class Problems:
+    """What a worker is waiting for. Each is logged when it begins, and when it has stopped recurring."""
+
+    def __init__(self) -> None:
+        self._current: dict[str, tuple[str, float]] = {}
+
+    def note(self, subject: str, text: str, lasts_s: float = 2.0) -> None:
+        if subject not in self._current:
+            log.warning("%s", text)
+        self._current[subject] = (text, time.monotonic() + lasts_s)
+
+    def current(self) -> set[str]:
+        for subject, (text, over_s) in list(self._current.items()):
+            if time.monotonic() > over_s:
+                log.info("No longer so: %s", text)
+                del self._current[subject]
+        return {text for text, _ in self._current.values()}
 
 
 class Status(Struct):

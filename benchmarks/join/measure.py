@@ -19,7 +19,7 @@ import psutil
 
 from benchmarks.join.workload import MIB
 
-_TIMEOUT_S = 3600
+_TIMEOUT_S = 900
 _UNTIMED_BYTES = 64 * MIB
 
 
@@ -47,7 +47,6 @@ class Running:
     def __init__(self, process: subprocess.Popen[bytes], log: Path) -> None:
         self._process = process
         self._log = log
-        self._deadline = time.monotonic() + _TIMEOUT_S
         self._family = [psutil.Process(process.pid)]
         self._family_read_at = 0.0
 
@@ -71,11 +70,12 @@ class Running:
             raise self.failure("ended early")
 
     def wait_until(self, condition: Callable[[], bool], pause_s: float) -> None:
+        deadline = time.monotonic() + _TIMEOUT_S
         while True:
             ended = self.has_ended()
             if condition():
                 return
-            if ended or time.monotonic() > self._deadline:
+            if ended or time.monotonic() > deadline:
                 raise self.failure("ended early" if ended else "took too long")
             time.sleep(pause_s)
 

@@ -50,7 +50,7 @@ public final class FlinkJoin {
         config.setString("execution.checkpointing.dir", "file://" + task.state + "/checkpoints");
         config.setString("state.backend.rocksdb.localdir", task.state + "/rocksdb");
         config.setString("state.backend.rocksdb.options-factory", Tuning.class.getName());
-        int parallelism = Math.max(task.workers, (int) task.number("parallelism"));
+        int parallelism = Math.max(task.workers, (int) task.number(task.format + "_parallelism"));
         var flink = StreamExecutionEnvironment.createLocalEnvironment(parallelism, config);
 
         var watermarks = WatermarkStrategy.<Tuple3<String, Boolean, byte[]>>forBoundedOutOfOrderness(

@@ -6,6 +6,7 @@ import java.io.OutputStream;
 import java.io.UncheckedIOException;
 import java.nio.file.Files;
 import java.time.Duration;
+import java.util.Arrays;
 import java.util.Comparator;
 import java.util.Map;
 import java.util.PriorityQueue;
@@ -49,7 +50,7 @@ public final class StreamsJoin {
         long buffered = task.number("buffered_bytes") / task.records.length / task.recordBytes;
         config.put("buffered.records.per.partition", (int) Math.max(16, buffered));
 
-        CountDownLatch unfinished = new CountDownLatch(task.records.length);
+        var unfinished = new CountDownLatch((int) Arrays.stream(task.records).filter(n -> n > 0).count());
         var text = Serdes.String();
         var bytes = Serdes.ByteArray();
         Duration retention = Duration.ofMillis(task.windowMs + task.earlyMs + task.graceMs);

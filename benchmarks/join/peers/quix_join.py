@@ -233,7 +233,7 @@ def work(task: dict[str, Any], worker: int, unfinished: Any) -> None:
 
 def main() -> None:
     task = json.loads(Path(sys.argv[1]).read_text())[-1]
-    unfinished = multiprocessing.Value("i", len(task["records"]))
+    unfinished = multiprocessing.Value("i", sum(map(bool, task["records"])))
     count = max(task["workers"], task["settings"]["processes"])
     workers = [multiprocessing.Process(target=work, args=(task, n, unfinished)) for n in range(1, count)]
     for worker in workers:

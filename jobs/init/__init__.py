@@ -1,0 +1,1 @@
+"""`fifojoin init`: proposes a job from a sample of its two logs."""

@@ -1,0 +1,1 @@
+"""`fifojoin inspect`: what TFRecords hold."""

@@ -1,0 +1,1 @@
+"""Reads parts of both logs that cover the same time, for `init` and `check`."""

@@ -24,10 +24,6 @@ _BLOCK_BYTES = 8 * 2**20
 UNREAD = Inputs(1, _FILES, _FILES)
 
 
-def is_of_files(inputs: Inputs) -> bool:
-    return inputs.features_id.startswith(_FILES)
-
-
 def sides_that_differ(before: Inputs, now: Inputs) -> list[Side]:
     """By their files alone."""
     old, new = ([i.features_id.split(":")[1], i.actions_id.split(":")[1]] for i in (before, now))

@@ -15,6 +15,7 @@ class FileFormats:
     def __init__(self, formats: Formats, logs: Mapping[Side, FileLog]) -> None:
         self._identify, self._action, self._logs = formats.identify, formats.action, logs
         self.request = formats.request
+        self.first_ignored: int | None = None  # the offset of an action whose type nothing names
 
     def identify(self, record: Record) -> tuple[bytes, int]:
         try:
@@ -28,9 +29,12 @@ class FileFormats:
         try:
             if type(record.value) is Unreadable:
                 raise Unusable(record.value.error)
-            return self._action(record)
+            action = self._action(record)
         except AmbiguousTime as error:
             raise self._stop("actions", record, error) from None
+        if self.first_ignored is None and type(action) is not Action:
+            self.first_ignored = record.offset
+        return action
 
     def _stop(self, side: Side, record: Record, error: AmbiguousTime) -> Failure:
         return Failure(

@@ -5,7 +5,7 @@ No clock is ever read, so nothing closes or expires until both logs are in, what
 
 import shutil
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from jobs.backfill.formats import FileFormats
 from jobs.backfill.inputs import FileLog
@@ -36,7 +36,7 @@ class FileJoin:
         self._formats = FileFormats(formats, logs)
         self.position = Position.start()
         self._join = Join(job, self._formats, local.requests, local.actions, self.position, self)
-        self.first_rejects: dict[tuple[Side, Reason], str] = {}
+        self._first_rejects: dict[tuple[Side, Reason], str] = {}
 
     def run(self, bars: Bars) -> None:
         # Features first: an action then finds its request at once, and need not be stored to wait.
@@ -52,13 +52,27 @@ class FileJoin:
             bars.show(total - left, counts["examples.positive"] + counts["examples.negative"], "examples")
             self._check_room()
 
+    def warnings(self) -> Iterator[str]:
+        """What may have kept records out of the examples, or made them all negatives."""
+        counts = self.position.counts
+        for (side, reason), first in self._first_rejects.items():
+            yield f"Rejected {counts[f'{side}.{reason}']:,} of the {side} as {reason}. The first: {first}"
+        if (offset := self._formats.first_ignored) is not None:
+            ignored, first = counts["actions.ignored"], self._logs["actions"].place(offset)
+            yield f"Ignored {ignored:,} of the actions, as the job does not name their type. The first: {first}"
+        empty = [side for side in SIDES if not counts[f"{side}.read"]]
+        for side in empty:
+            yield f"The files of the {side} hold no records. Check the export that wrote them."
+        if not empty and not counts["actions.joined"]:
+            yield "No action was joined. Check the keys, the labels' types, the time zones and the window."
+
     def examples(self, time_ms: int, examples: Sequence[Pieces]) -> None:
         self._staging.add_examples(time_ms, examples)
 
     def reject(self, side: Side, offset: int, payload: bytes | None, reason: Reason, error: str) -> None:
         log = self._logs[side]
-        if (side, reason) not in self.first_rejects:
-            self.first_rejects[side, reason] = f"{log.place(offset)}: {error}"
+        if (side, reason) not in self._first_rejects:
+            self._first_rejects[side, reason] = f"{log.place(offset)}: {error}"
         self._staging.add_reject(_now_ms(), reject_line(reason, error, log.source(offset), payload, None))
 
     def _read(self, log: FileLog, bars: Bars) -> None:

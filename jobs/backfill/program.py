@@ -20,7 +20,7 @@ from pipeline.errors import Failure, UsageError
 from pipeline.files.columns import DecimalMark
 from pipeline.job import Job, load_job
 from pipeline.join.rows import RowsFailed
-from pipeline.model import SIDES, Formats, Side
+from pipeline.model import Formats, Side
 from pipeline.output.bucket import open_bucket
 from pipeline.output.entry import Entry
 from pipeline.output.files import FileDestination
@@ -83,7 +83,9 @@ def _backfill(
             on_failure.pop_all()  # From here on, an entry may name the staged files.
         bars.begin("publishing", None)
         entry = publication.commit(claim, staging, join.position, read)
-    _report(job, join)
+    for warning in join.warnings():
+        log.warning("%s", warning)
+    log.info("%s They are in %s.", summary(Status(Counter(join.position.counts))), job.output.path)
     return entry
 
 
@@ -95,21 +97,3 @@ def _local_partition(job: Job, claim: Entry) -> Iterator[LocalPartition]:
     finally:
         with suppress(fifokv.Error, RowsFailed):  # Nothing in it is needed again.
             store.close()
-
-
-def _report(job: Job, join: FileJoin) -> None:
-    counts = join.position.counts
-    for (side, reason), first in join.first_rejects.items():
-        log.warning(
-            "Rejected %s of the %s as %s. The first: %s",
-            f"{counts[f'{side}.{reason}']:,}",
-            side,
-            reason,
-            first,
-        )
-    for side in SIDES:
-        if not counts[f"{side}.read"]:
-            log.warning("The files of the %s hold no records. Check the export that wrote them.", side)
-    if counts["actions.read"] and counts["features.read"] and not counts["actions.joined"]:
-        log.warning("No action was joined. Check the keys, the labels' types, the time zones and the window.")
-    log.info("%s They are in %s.", summary(Status(Counter(counts))), job.output.path)

@@ -8,7 +8,7 @@ import socket
 
 from msgspec.structs import replace
 
-from jobs.backfill.fingerprint import UNREAD, is_of_files, sides_that_differ
+from jobs.backfill.fingerprint import UNREAD, sides_that_differ
 from jobs.backfill.staging import BackfillStaging
 from pipeline.errors import Failure, UsageError
 from pipeline.job import Job
@@ -32,7 +32,7 @@ class Publication:
         """The commit of an earlier backfill. Raises UsageError if the output is a Kafka job's."""
         entries = map(self._destination.latest, self._destination.partitions())
         entry = next(filter(None, entries), None)
-        if entry and not is_of_files(entry.inputs):
+        if entry and not entry.inputs.are_files:
             raise UsageError(
                 f'{self._job.path.name}: {self._job.output.path} is the output of "{entry.job}", which reads '
                 "Kafka, and a backfill could add examples that it has or will write.\n"

@@ -13,17 +13,14 @@ from pipeline.output.entry import Entry, File
 from pipeline.output.periods import Periods
 
 FILE_BYTES = 256 * 2**20
-_HELD_BYTES = 32 * 2**20
+HELD_BYTES = 32 * 2**20
 
 
 class BackfillStaging:
     is_full = False
 
-    def __init__(
-        self, destination: Destination, claim: Entry, periods: Periods, file_bytes: int = FILE_BYTES
-    ) -> None:
+    def __init__(self, destination: Destination, claim: Entry, periods: Periods) -> None:
         self._destination, self._claim, self._periods = destination, claim, periods
-        self._file_bytes = file_bytes
         self._parts: dict[int, list[Staging]] = {}  # by their folder's time; the last of each is open
         self._holding: set[Staging] = set()
         self._held_bytes = self.size_bytes = 0
@@ -50,7 +47,7 @@ class BackfillStaging:
 
     def _part(self, time_ms: int) -> Staging:
         parts = self._parts.setdefault(self._periods.start_of(time_ms), [])
-        if not parts or parts[-1].size_bytes >= self._file_bytes:
+        if not parts or parts[-1].size_bytes >= FILE_BYTES:
             # A file is named after the origin, and one entry's files in a folder need different names.
             origin = f"{self._claim.origin}-{len(parts):05}"
             parts.append(self._destination.stage(replace(self._claim, origin=origin)))
@@ -61,7 +58,7 @@ class BackfillStaging:
         self._holding.add(part)
         self.size_bytes += size_bytes
         self._held_bytes += size_bytes
-        if self._held_bytes >= _HELD_BYTES:
-            for holder in self._holding:
+        if self._held_bytes >= HELD_BYTES:
+            for holder in self._holding - {part}:  # The one in use empties its own, without a wait.
                 holder.seal()
-            self._holding, self._held_bytes = set(), 0
+            self._holding, self._held_bytes = {part}, 0

@@ -28,7 +28,9 @@ def backfill(
     """
     from jobs.backfill.program import run_backfill
     from jobs.run.display import configure_logging
+    from pipeline.worker.tuning import tune_process
 
     configure_logging()
+    tune_process()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("Stopped. Run it again: no example will be doubled."))
     run_backfill(job, features, actions, decimal_mark)

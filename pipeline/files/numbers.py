@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from contextlib import suppress
 
 from pipeline.files.columns import DecimalMark
 
@@ -12,6 +11,7 @@ _SPELLING = (
     r"(?:[%s][0-9]+)?(?<=[0-9])(?:[eE][-+]?[0-9]+)?"
 )
 _SPELLINGS = {".": re.compile(_SPELLING % (",", ".")), ",": re.compile(_SPELLING % (".", ","))}
+_NEGATIVE = re.compile(r"\((.+)\)|(.+)-")  # as accountants write it
 _AS_PLAIN: dict[DecimalMark, dict[int, int | None]] = {
     ".": str.maketrans("", "", "," + _SPACES),
     ",": str.maketrans(",", ".", "." + _SPACES),
@@ -49,7 +49,7 @@ class NumberReader:
                 self._note(text, *readings)
             return next(iter(readings.values()), text)
         marks = self._seen or ({"."} if self._expects_point and "," not in text else set())
-        with suppress(ValueError):
+        if len(marks) == 1:
             (mark,) = marks
             self._inferred = self._inferred or (text, mark)
             return readings[mark]
@@ -57,6 +57,8 @@ class NumberReader:
 
     def _readings(self, text: str) -> dict[DecimalMark, str]:
         text = text if text.isascii() else unicodedata.normalize("NFKC", text).replace("\u2212", "-")
+        if negative := _NEGATIVE.fullmatch(text):
+            text = f"-{negative[1] or negative[2]}"
         return {m: text.translate(_AS_PLAIN[m]) for m in self._marks if _SPELLINGS[m].fullmatch(text)}
 
     def _note(self, text: str, mark: DecimalMark) -> None:

@@ -1,6 +1,5 @@
 """Opens a file by its extension, and words what can go wrong with any of them."""
 
-import gzip
 import io
 import shutil
 import tempfile
@@ -81,7 +80,7 @@ def _explained(path: Path) -> Iterator[None]:
         yield
     except UnicodeDecodeError:
         raise Failure(f'{path} is not UTF-8 text. Save it as UTF-8 (in Excel: "CSV UTF-8").') from None
-    except (EOFError, gzip.BadGzipFile, isal_zlib.error) as error:
+    except (EOFError, igzip.BadGzipFile, isal_zlib.error) as error:  # type: ignore[misc]
         raise Failure(f"{path} is cut short or damaged: {error}.\nCopy or export it again.") from None
     except OSError as error:
         raise Failure(f"Cannot read {path}: {error.strerror or error}.") from None

@@ -11,7 +11,9 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 import msgspec
 
 from pipeline.job import Job
+from pipeline.join.clock import NEVER
 from pipeline.join.position import Position
+from pipeline.join.recent_keys import RecentKeys
 from pipeline.join.rows import Kind, Queue, Row, RowStore, Stamp, pack_stamp, unpack_stamp, unpack_stamps
 from pipeline.model import Action, Record
 
@@ -31,8 +33,12 @@ def _identity(action: Action) -> bytes:
 
 
 class Actions:
-    def __init__(self, job: Job, rows: RowStore, partition: int, bucket_ms: int) -> None:
+    def __init__(
+        self, job: Job, rows: RowStore, partition: int, bucket_ms: int, newest_ms: int = NEVER
+    ) -> None:
+        """`newest_ms` is the time of the newest action that may be stored already."""
         self._job, self._rows = job, rows
+        self._recent = RecentKeys(newest_ms)
         self._actions = Kind(rows, partition, b"A", bucket_ms)
         self._keys = Kind(rows, partition, b"K", bucket_ms)
         self._ids = Kind(rows, partition, b"I", bucket_ms)
@@ -78,6 +84,7 @@ class Actions:
             rows.append((place + pack_stamp(action.time_ms, record.offset), stored))
             marks[self._keys.bucket(action.time_ms) + action.key] = b"1"
         rows += marks.items()
+        self._recent.add([action.key for action, _ in actions], position.actions.newest_ms)
         rows += self._waiting.rows(waiting)
         if with_id := [(_identity(a), (a.time_ms, record.offset)) for a, record in actions if a.id]:
             rows += self._ids.note(with_id)
@@ -87,7 +94,10 @@ class Actions:
         self, keys: Sequence[bytes], times_ms: Sequence[int], before_ms: int, after_ms: int
     ) -> Container[bytes]:
         """Those that may have an action this near their time."""
-        return self._keys.lookup_near(keys, times_ms, before_ms, after_ms)
+        places = self._recent.candidates(keys, min(times_ms) - before_ms)
+        return self._keys.lookup_near(
+            [keys[p] for p in places], [times_ms[p] for p in places], before_ms, after_ms
+        )
 
     def of_key(
         self, position: Position, key: bytes, from_ms: int, through_ms: int

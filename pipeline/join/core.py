@@ -149,11 +149,33 @@ class Join:
         if not position.waiting and min(stamps) >= position.closed:
             return
         acted_on = self._keys_with_actions([key for key, _, _ in requests], stamps)
+        closed = position.closed
+        self._close([request for request in requests if request[1] < closed], acted_on)
         for key, stamp, value in requests:
-            if stamp < position.closed:
-                Window(self._context, key, stamp, value).close(key in acted_on)
-            elif key in acted_on:
+            if key in acted_on and stamp >= closed:
                 Window(self._context, key, stamp, value).meet_waiting()
+
+    def _close(
+        self, requests: Sequence[tuple[bytes, Stamp, bytes | None]], acted_on: Container[bytes]
+    ) -> None:
+        """Closes windows, given as (key, stamp, the record if it is at hand)."""
+        if not requests:
+            return
+        context, counts = self._context, self.position.counts
+        counts["windows.closed"] += len(requests)
+        whole_from_ms = self.position.actions_from_ms + self._job.join.early_ms
+        whole = [request for request in requests if request[1][0] >= whole_from_ms]
+        counts["features.skipped"] += len(requests) - len(whole)
+        due = [
+            request
+            for request in whole
+            if request[0] in acted_on or context.writes_without_actions(request[0])
+        ]
+        if context.no_actions.exposed:
+            counts["subjects.sampled_out"] += len(whole) - len(due)
+        with self._requests.expecting({stamp[1]: key for key, stamp, value in due if value is None}):
+            for key, stamp, value in due:
+                Window(context, key, stamp, value).close(key in acted_on)
 
     def _add_actions(self, records: Sequence[Record], now_ms: int) -> None:
         position, context = self.position, self._context
@@ -257,12 +279,8 @@ class Join:
         if not self._on_close or end <= position.closed:
             return True
         rows, position.closed = self._requests.windows.take(position.closed, end, _STEP_ROWS)
-        due = [(key, stamp) for stamp, key in rows if position.features.counts(stamp[1])]
-        acted_on = self._keys_with_actions([key for key, _ in due], [stamp for _, stamp in due])
-        writes = self._context.writes_without_actions
-        with self._requests.expecting({at[1]: key for key, at in due if key in acted_on or writes(key)}):
-            for key, stamp in due:
-                Window(self._context, key, stamp).close(key in acted_on)
+        due = [(key, stamp, None) for stamp, key in rows if position.features.counts(stamp[1])]
+        self._close(due, self._keys_with_actions([key for key, _, _ in due], [stamp for _, stamp, _ in due]))
         return position.closed == end
 
     def _give_up_before(self, time_ms: int) -> int:

@@ -109,11 +109,6 @@ class Window:
         return self._write(action.time_ms, lambda: [subject] if action.item in self._items() else [])
 
     def close(self, has_actions: bool) -> None:
-        position = self._context.position
-        position.counts["windows.closed"] += 1
-        if self.time_ms - self._context.job.join.early_ms < position.actions_from_ms:
-            position.counts["features.skipped"] += 1
-            return
         tallies: dict[bytes, Tally] = {}
         corrected_ms: dict[bytes, int] = {}
 
@@ -179,8 +174,6 @@ class Window:
     def _choose(self, tallies: dict[bytes, Tally]) -> list[Subject]:
         """The subjects to write at the close, after exposure and sampling."""
         job, counts, nothing = self._context.job, self._context.position.counts, self._context.no_actions
-        if not tallies and not nothing.exposed:
-            return []
         rate = job.join.negative_rate
         shown = [
             (item, t) for item in self._items() if (t := tallies.get(item, nothing)).positive or t.exposed

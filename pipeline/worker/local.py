@@ -35,11 +35,12 @@ class Checkpoint(msgspec.Struct):
 
 class LocalPartition:
     def __init__(
-        self, job: Job, table: fifokv.Table, rows: RowStore, number: int, checkpoint: Checkpoint
+        self, job: Job, table: fifokv.Table, rows: RowStore, entry: Entry, checkpoint: Checkpoint
     ) -> None:
+        number = entry.partition
         self._job, self._rows, self._number = job, rows, number
         self.requests = Requests(job, table, rows, number, checkpoint.bucket_ms)
-        self.actions = Actions(job, rows, number, checkpoint.bucket_ms)
+        self.actions = Actions(job, rows, number, checkpoint.bucket_ms, entry.position.actions.newest_ms)
         self.checkpoint = checkpoint
 
     def save(self, offsets: dict[Side, int]) -> None:
@@ -88,7 +89,7 @@ class LocalStore:
             bucket_ms = max(job.store.ttl_ms + job.join.early_ms, 1000)
             checkpoint = Checkpoint(VERSION, entry.origin, bucket_ms, dict.fromkeys(SIDES, 0))
         table = self.features.table(str(number), timedelta(milliseconds=job.store.ttl_ms), own_clock=True)
-        return LocalPartition(job, table, self._rows, number, checkpoint)
+        return LocalPartition(job, table, self._rows, entry, checkpoint)
 
     def drop(self, number: int) -> None:
         self._rows.drop(number)

@@ -87,6 +87,7 @@ class World:
             for module in ("loop", "holdings"):
                 cleanup.enter_context(patch(f"pipeline.worker.{module}.time", self.time))
             cleanup.enter_context(patch("pipeline.join.core._STEP_ROWS", self.random.choice([1, 4, 256])))
+            cleanup.enter_context(patch("pipeline.join.recent_keys._GENERATION_KEYS", 3))
             cleanup.callback(lambda: [self._kill(name) for name in list(self._workers)])
             self._rebalance()
             while self.time.now_ms < self._end_ms:

@@ -1,7 +1,7 @@
 """The RocksDB database that holds the index of every table. It has no log: the SST files rebuild it."""
 
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -101,7 +101,7 @@ class Index:
     def write(
         self,
         puts: Iterable[tuple[bytes, bytes]] = (),
-        drop_ranges: Iterable[tuple[bytes, bytes]] = (),
+        drop_ranges: Sequence[tuple[bytes, bytes]] = (),
         *,
         prefix: bytes = b"",
     ) -> None:
@@ -112,6 +112,9 @@ class Index:
             batch[prefix + key] = value
         with self._translated():
             self._db.write(batch, self._writing)
+        if drop_ranges:
+            with suppress(Full):
+                self.save()  # RocksDB ignores the Bloom filter of a memtable that holds a range deletion.
 
     def save(self) -> None:
         """Start to store what is in memory, so that the next opening has less to read again."""

@@ -3,9 +3,9 @@
     head_sum u64 | value_sum u64 | entry | key | value
     entry = file u32 | offset u64 | value_size u32 | key_size u16 | kind u8 | time_ms i64 | tag u64
 
-head_sum is the XXH3 of the entry and the key, seeded with the file's salt. value_sum is the XXH3 of the
-value, seeded with head_sum. So a record is valid only at its own place in its own file, and one whose value
-is damaged still tells its key. The same entry bytes stand for the record in memory, footer and index.
+head_sum is the XXH3 of the entry and the key, seeded with the file's salt. value_sum carries it on over the
+value. So a record is valid only at its own place in its own file, and one whose value is damaged still tells
+its key. The same entry bytes stand for the record in memory, footer and index.
 """
 
 import struct
@@ -22,6 +22,7 @@ _SUMS = struct.Struct("<QQ")
 ENTRY = struct.Struct("<IQIHBqQ")
 _HEAD = struct.Struct("<QQIQIH")
 HEAD_BYTES = _SUMS.size + ENTRY.size
+_SUM_BLOCK_BYTES = 2**16
 _SMALL_VALUE_BYTES = 4096
 """Below this, to copy a value once more costs less than to write it by itself."""
 _JOINED_PIECES = 192
@@ -52,18 +53,30 @@ class Entry(NamedTuple):
         return self.kind == TOMBSTONE
 
 
+def _value_sum(value: bytes | memoryview, seed: int) -> int:
+    """Each block's XXH3 seeds the next. On longer blocks xxhash gives up the GIL, and must wait for it."""
+    if len(value) <= _SUM_BLOCK_BYTES:
+        return checksum(value, seed)
+    view = memoryview(value)
+    for start in range(0, len(view), _SUM_BLOCK_BYTES):
+        seed = checksum(view[start : start + _SUM_BLOCK_BYTES], seed)
+    return seed
+
+
 def encode(batch: Batch, file: int, salt: int, offset: int) -> tuple[list[bytes], list[bytes]]:
     """The entries of a batch that starts at `offset`, and the pieces to write there one after another."""
     entries: list[bytes] = []
     pieces: list[bytes] = []
     pack_entry, pack_sums = ENTRY.pack, _SUMS.pack
+    # The same sum, but without a Python call for each of many small values.
+    sum_value = checksum if max(map(len, batch.values)) <= _SUM_BLOCK_BYTES else _value_sum
     for key, value, kind, time_ms, tag in zip(*batch[:5], strict=True):
         key_size, value_size = len(key), len(value)
         entry = pack_entry(file, offset, value_size, key_size, kind, time_ms, tag)
         head = entry + key
         head_sum = checksum(head, salt)
         entries.append(entry)
-        pieces += pack_sums(head_sum, checksum(value, head_sum)), head, value
+        pieces += pack_sums(head_sum, sum_value(value, head_sum)), head, value
         offset += HEAD_BYTES + key_size + value_size
     if batch.value_bytes < len(entries) * _SMALL_VALUE_BYTES:
         pieces = [b"".join(pieces[at : at + _JOINED_PIECES]) for at in range(0, len(pieces), _JOINED_PIECES)]
@@ -76,7 +89,7 @@ def stored_value(record: memoryview, entry: bytes, key: bytes, salt: int) -> mem
     head_sum = checksum(head, salt)
     start = _SUMS.size + len(head)
     value = record[start:]
-    intact = record[:start].tobytes() == _SUMS.pack(head_sum, checksum(value, head_sum)) + head
+    intact = record[:start].tobytes() == _SUMS.pack(head_sum, _value_sum(value, head_sum)) + head
     return value if intact else None
 
 
@@ -134,7 +147,7 @@ class Walk:
         if checksum(head, self._salt) != head_sum:
             return None
         value_start = offset + HEAD_BYTES + key_size
-        intact = checksum(self._bytes(value_start, value_size), head_sum) == value_sum
+        intact = _value_sum(self._bytes(value_start, value_size), head_sum) == value_sum
         return Found(offset, value_start + value_size, intact, head[ENTRY.size :], head[: ENTRY.size])
 
     def _is_padding(self, offset: int) -> bool:

@@ -11,7 +11,7 @@ first is dropped whole after its last file. The index thus holds at most about t
 
 import struct
 import time
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from fifokv.files import RecentFile, Summary
 from fifokv.index import Index
@@ -88,7 +88,7 @@ class TableIndex:
     def _key(self, kind: bytes, number: int) -> bytes:
         return _NUMBERED.pack(kind, self._table, number)
 
-    def _store(self, generations: list[int], drop_ranges: Iterable[tuple[bytes, bytes]] = ()) -> None:
+    def _store(self, generations: list[int], drop_ranges: Sequence[tuple[bytes, bytes]] = ()) -> None:
         packed = struct.pack(f">{len(generations)}I", *generations)
         self._index.write([(_TABLE.pack(b"g", self._table), packed)], drop_ranges)
         self._use(generations)

@@ -50,6 +50,12 @@ def test_flipped_bit_is_an_error_that_names_the_file_and_repair_deletes_that_key
     assert contents(path) == without(RECORDS, VICTIM)
 
 
+@pytest.mark.parametrize("at", [0, 2**16 - 1, 2**16, 2**17 + 9])
+def test_flipped_bit_anywhere_in_a_long_value_is_found(path, at):
+    filled(path, RECORDS | {VICTIM: b"long value".ljust(2**17 + 10)})
+    assert_only_victim_is_damaged(path, damage(path, b"long value", at))
+
+
 @pytest.fixture
 def killed_after_flush(path):
     disk = FaultyDisk(path)

@@ -14,8 +14,8 @@ from jobs.train.network import build_network, loss, predict
 from jobs.train.scores import Scored
 
 _SERIALIZED = tf.TensorSpec([None], tf.string, "examples")
-# The average reaches back about a third of the steps so far, up to a limit.
-_AVERAGED_PART, _AVERAGED_STEPS = 3, 300
+# The average reaches back about an eighth of the steps so far, up to a limit.
+_AVERAGED_PART, _AVERAGED_STEPS = 8, 300
 _RATE_HALVED_STEPS = 1000
 _LEAST_RATE_SHARE = 0.2  # A stream drifts, so learning never stops.
 

@@ -17,7 +17,7 @@ FIRST_EXAMPLES = 256  # the fewest from which a new model's inputs are worked ou
 _READ_EXAMPLES = 64
 _ROUND_EXAMPLES = 32_768
 _ROUND_BYTES = 64 * 2**20
-_WAIT_S = 5.0  # for a batch to fill
+_WAIT_S = 5.0  # the longest that an example waits for others
 
 
 class Round(NamedTuple):
@@ -49,10 +49,18 @@ class Rounds:
                 self._hold(batch)
             if self._count >= _ROUND_EXAMPLES or self._size_bytes >= _ROUND_BYTES:
                 yield self._take() or self._take(anyway=True)
+            elif self._is_due(has_caught_up=not batch.examples):
+                yield self._take()
             elif not batch.examples:
-                is_due = self._count >= self._batch_size or time.monotonic() - self._since_s > _WAIT_S
-                yield self._take() if is_due and self._count >= max(self._least, self._waiting + 1) else None
+                yield None
         yield self._take()
+
+    def _is_due(self, has_caught_up: bool) -> bool:
+        if self._count < max(self._least, self._waiting + 1):
+            return False
+        return (
+            has_caught_up and self._count >= self._batch_size
+        ) or time.monotonic() - self._since_s > _WAIT_S
 
     def _batches(self) -> Iterator[Round]:
         try:

@@ -59,7 +59,7 @@ class FileJoin:
             yield f"Rejected {counts[f'{side}.{reason}']:,} of the {side} as {reason}. The first: {first}"
         if (offset := self._formats.first_ignored) is not None:
             ignored, first = counts["actions.ignored"], self._logs["actions"].place(offset)
-            yield f"Ignored {ignored:,} of the actions, as the job does not name their type. The first: {first}"
+            yield f"Ignored {ignored:,} of the actions, whose type the job does not name. The first: {first}"
         empty = [side for side in SIDES if not counts[f"{side}.read"]]
         for side in empty:
             yield f"The files of the {side} hold no records. Check the export that wrote them."

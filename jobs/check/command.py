@@ -33,7 +33,8 @@ def run_check(
             f"{error}\nTo try files in place of topics, give --features and --actions."
         ) from None
     with reaching_kafka('Check "bootstrap.servers" and the rest of [kafka].'):
-        return show(_with_topics(job, limit))
+        findings = list(_with_topics(job, limit))
+    return show(findings)
 
 
 def _with_files(

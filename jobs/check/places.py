@@ -12,7 +12,7 @@ from rich.filesize import decimal
 from jobs.backfill.publication import Publication
 from jobs.check.findings import Finding
 from jobs.check.survey import Survey
-from jobs.sampling.sources import FileSource
+from jobs.sampling.sources import FileSource, is_table
 from jobs.sampling.wording import counted, duration
 from pipeline.errors import Failure
 from pipeline.follow.output import output_name
@@ -90,8 +90,9 @@ def _backfill_need(survey: Survey, files: Mapping[Side, FileSource]) -> tuple[in
         on_disk = sum(file.stat().st_size for file in files[side].files) if survey.samples[side].is_cut else 0
         needed_bytes += int(_SLACK * max(on_disk, sum(size for _, _, size in _stored(survey, side))))
     amount = f"about {decimal(needed_bytes)}"
-    if any(sample.is_cut for sample in survey.samples.values()):
-        amount += ", and several times that for files that are compressed or tables"
+    unread = [file for side in SIDES if survey.samples[side].is_cut for file in files[side].files]
+    if any(is_table(file) or file.suffix.lower() == ".gz" for file in unread):
+        amount += ", or several times that, as tables and compressed files grow"
     return least_bytes, needed_bytes, f"A backfill stores all of its input: {amount}."
 
 

@@ -28,6 +28,10 @@ _TRIED_RECORDS = 2000
 
 
 def run_init(path: Path, force: bool, wishes: Wishes, connection: Connection) -> None:
+    if path.suffix != ".toml":  # It may be a log: the second match of a glob that the shell has expanded.
+        raise UsageError(
+            f"{path}: a job file's name ends in .toml. For several logs, quote a glob or repeat the flag."
+        )
     exists = UsageError(f"{path} exists. Name another job file, or give --force to replace it.")
     if path.exists() and not force:
         raise exists

@@ -3,6 +3,7 @@
 import math
 import random
 import re
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,11 +14,12 @@ from jobs.init.logs import SampledLog
 from jobs.init.times import Timing, timings_of
 from jobs.init.wishes import Wishes, flag_of
 from jobs.sampling.sample import quantile
-from jobs.sampling.wording import moment, share
+from jobs.sampling.wording import moment, plain, share
 from pipeline.errors import Failure
 from pipeline.model import SIDES, Side
 
 _REQUEST_WORDS = {"request", "req", "impression", "imp", "trace", "auction", "response", "rid", "search"}
+_USER_WORDS = {"user", "userid", "uid", "customer", "member", "visitor", "device", "session"}
 _LEAST_UNIQUE = 0.5
 _MOST_MEETINGS = 12
 _TIMED_PAIRS = 300
@@ -41,11 +43,11 @@ class Meeting:
     @property
     def promise(self) -> float:
         alike = self.features.words == self.actions.words
-        named = bool(self.features.words & _REQUEST_WORDS)
+        named = bool(self.features.words & _REQUEST_WORDS) - 2 * bool(self.features.words & _USER_WORDS)
         # Of two places with the same values, a field is taken, as it works for files too.
         fields = sum(column.kind == "field" for column in (self.features, self.actions))
         met = self.common**2 / len(self.actions.distinct)
-        return self.uniqueness**2 * met * (1 + alike / 2 + named / 2 + fields)
+        return self.uniqueness**2 * met * (2 + alike / 2 + named / 2 + fields)
 
     @cached_property
     def pairs(self) -> list[Pair]:
@@ -57,6 +59,7 @@ class Meeting:
 class Link:
     meeting: Meeting
     timings: dict[Side, Timing]
+    rival: Meeting | None = None  # fits about as well
 
     def key(self, side: Side) -> Column:
         return self.meeting.features if side == "features" else self.meeting.actions
@@ -91,6 +94,10 @@ class Link:
         return 1 - min(1, own_ms / max(1, chance_ms))
 
     @property
+    def score(self) -> float:
+        return self.meeting.promise * (0.1 + self.closeness)
+
+    @property
     def is_chance(self) -> bool:
         """Small numbers meet whatever they count, so the names or the times must agree too."""
         features, actions = self.meeting.features, self.meeting.actions
@@ -120,14 +127,25 @@ def find_link(logs: Mapping[Side, SampledLog], wishes: Wishes) -> Link:
         )
         for meeting in usable[:_MOST_MEETINGS]
     ]
-    links = [link for link in links if all(wishes.keys.values()) or not link.is_chance]
-    if not links:
+    links.sort(key=lambda link: -link.score)
+    proven = [link for link in links if all(wishes.keys.values()) or not link.is_chance]
+    if not proven:
         repeating = [m for m in meetings if m not in usable and m.features.words == m.actions.words]
-        raise _repeats(repeating[0]) if repeating else _no_key(logs, timings, wishes)
-    link = max(links, key=lambda link: link.meeting.promise * (0.1 + link.closeness))
+        if repeating:
+            raise _repeats(repeating[0])
+        raise _unproven(links[0].meeting) if links else _no_key(logs, timings, wishes)
+    link, *others = proven
+    link.rival = next((other.meeting for other in others if _are_rivals(link, other)), None)
     for timing in link.timings.values():
         timing.require_settled()
     return link
+
+
+def _are_rivals(best: Link, other: Link) -> bool:
+    """In a short sample no user comes twice, so a user's id meets as well as a request's."""
+    own, its = best.meeting.features, other.meeting.features
+    is_settled = own.words & _REQUEST_WORDS or its.words & _USER_WORDS
+    return not is_settled and own.distinct != its.distinct and other.score > 0.7 * best.score
 
 
 def _key_candidates(log: SampledLog, timings: list[Timing], wishes: Wishes) -> list[Column]:
@@ -153,6 +171,15 @@ def _repeats(meeting: Meeting) -> Failure:
         "earlier one's value, and only the first record with a key counts.\n"
         "Log one record a request, with its items in a list, or give each record an id that its actions "
         "carry. To use this key all the same, name it with --key."
+    )
+
+
+def _unproven(meeting: Meeting) -> Failure:
+    names = [shlex.quote(plain(column.name)) for column in (meeting.features, meeting.actions)]
+    return Failure(
+        f"The features' {meeting.features.title} and the actions' {meeting.actions.title} share "
+        f"{meeting.common:,} values, but small numbers do that by chance, and their times are not close.\n"
+        f"If they are the key, give --key {names[0]} --action-key {names[1]}. If not, name the right ones."
     )
 
 

@@ -117,7 +117,11 @@ def find_outcomes(
     if wishes.type:
         column: Column | None = actions.named(wishes.type, "--type")
     else:
-        column = _find_type(free, actions.count) if wishes.type is None else None
+        column = (
+            _find_type(free, actions.count, {pair[1]: subject_of(pair, items) for pair in pairs})
+            if wishes.type is None
+            else None
+        )
     if column:
         outcomes = _by_type(column, pairs, items, wishes)
     elif wishes.labels or wishes.exposure:
@@ -148,7 +152,7 @@ def find_id(actions: Columns, link: Link, outcomes: Outcomes, items: Items | Non
     return None
 
 
-def _find_type(columns: list[Column], rows: int) -> Column | None:
+def _find_type(columns: list[Column], rows: int, subjects: dict[int, Subject]) -> Column | None:
     def score(column: Column) -> float:
         if len(column.ids) < 0.6 * rows or len(column.distinct) > _MOST_TYPES:
             return 0
@@ -156,10 +160,23 @@ def _find_type(columns: list[Column], rows: int) -> Column | None:
             is_response(text) or _means(_SHOWN, text) or _means(_VIEWED, text) for text in column.distinct
         )
         is_named = column.words and column.words <= _TYPE_WORDS and column.words != {"name"}
-        return bool(is_named) + min(known, 2) + known / len(column.distinct) / 2
+        return (
+            bool(is_named or _tells_apart(column, subjects))
+            + min(known, 2)
+            + known / len(column.distinct) / 2
+        )
 
     best = max(columns, key=score, default=None)
     return best if best and score(best) >= 1 else None
+
+
+def _tells_apart(column: Column, subjects: dict[int, Subject]) -> bool:
+    """Whether it is a word that differs between the actions on one subject, as a type does."""
+    if len(column.distinct) > 2 * _MOST_LABELS or any(text.isdigit() for text in column.distinct):
+        return False
+    repeats = len(subjects) - len(set(subjects.values()))
+    alike = len(subjects) - len({(subject, column.ids.get(row)) for row, subject in subjects.items()})
+    return repeats >= 20 and alike < 0.2 * repeats
 
 
 def _means(pattern: re.Pattern[str], text: str) -> bool:

@@ -46,6 +46,11 @@ class Proposal:
     def _key_doubts(self) -> list[str]:
         meeting, doubts = self.link.meeting, []
         rows = {side: self.logs[side].rows for side in SIDES}
+        if rival := self.link.rival:
+            doubts.append(
+                f"{rival.features.title} = {rival.actions.title} could be the key as well. "
+                "If that one names a request, give --key and --action-key."
+            )
         if meeting.uniqueness < 0.9:
             doubts.append(
                 f"{share(1 - meeting.uniqueness, 1)} of the feature records repeat an earlier "
@@ -70,11 +75,9 @@ class Proposal:
     def _type_doubts(self, wishes: Wishes) -> list[str]:
         if self.outcomes.type or wishes.type == "" or self.outcomes.labels[0].aggregate != "any":
             return []
-        few = [
-            column.name
-            for column in self.logs["actions"].columns.common(0.9)
-            if 1 < len(column.distinct) <= 20
-        ]
+        actions = self.logs["actions"].columns
+        most = min(20, actions.count // 3)
+        few = [column.name for column in actions.common(0.9) if 1 < len(column.distinct) <= most]
         fix = f"If one of {listed(few)} is their type, give --type."
         return [f"The actions seem to have no type, so each one counts as positive. {fix}"] if few else []
 

@@ -36,6 +36,8 @@ def run_inspect(paths: Sequence[str], labels: Sequence[str], show: int, limit: i
     """With no limit on the examples there is none on the time either."""
     try:
         _inspect(find_target(paths, _LISTING_S if limit else math.inf), labels, show, limit)
+    except BrokenPipeError:
+        raise  # As after `| head`. The command line ends quietly on it.
     except OSError as error:
         raise Failure(f"Cannot read {paths[0]}: {error}") from None
 

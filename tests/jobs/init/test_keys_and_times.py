@@ -1,6 +1,8 @@
 import random
 from datetime import UTC, datetime, timedelta, timezone
 
+import pytest
+
 from tests.jobs.logs import START_MS, clicks
 
 DAY_MS = 86_400_000
@@ -44,8 +46,26 @@ def test_counters_that_only_meet_by_chance_are_no_key(init, tmp_path):
     features, actions = numbered_logs()
     run = init(features, [{name: row[name] for name in ("row", "coins", "ts")} for row in actions])
     assert run.status == 1
-    assert "--key and --action-key" in run.text
+    assert "by chance" in run.text
+    assert "--key n --action-key" in run.text
     assert not (tmp_path / "job.toml").exists()
+
+
+def test_logs_with_no_id_in_common_show_their_times(init):
+    features, actions = clicks()
+    run = init(features, [row | {"request_id": row["request_id"].upper()} for row in actions])
+    assert run.status == 1
+    assert "features: 400, from 2026-01-01 00:00:00" in run.text
+
+
+@pytest.mark.parametrize(("name", "is_in_doubt"), [("user_id", False), ("kunde", True)])
+def test_id_of_a_user_who_comes_once_is_not_silently_the_key(init, proposed, name, is_in_doubt):
+    features, actions = (
+        [{name: f"u{row['request_id']}", key: row["request_id"], "ts": row["ts"]} for row in rows]
+        for key, rows in zip(("nr", "ref"), clicks(), strict=True)
+    )
+    assert ("could be the key as well" in init(features, actions).text) == is_in_doubt
+    assert is_in_doubt or proposed(features, actions).features.key == "nr"
 
 
 def test_id_that_a_data_frame_wrote_as_a_float_still_meets(proposed):

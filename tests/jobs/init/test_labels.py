@@ -85,6 +85,16 @@ def test_actions_with_no_type_are_all_positive_and_a_possible_type_is_named(init
     assert proposed(features, actions, "--type", "code").action_types == ("a", "b")
 
 
+def test_type_and_exposure_are_found_in_another_language(proposed):
+    features, actions = clicks()
+    shown = [{"request_id": row["request_id"], "ts": row["ts"], "行为": "曝光"} for row in features]
+    job = proposed(
+        features,
+        shown + [shown[n * 4] | {"ts": a["ts"] + 60_000, "行为": "点击"} for n, a in enumerate(actions)],
+    )
+    assert (job.actions.type, job.join.exposure, job.labels[0].name) == ("行为", "曝光", "点击")
+
+
 def test_column_of_yes_and_no_is_the_label(proposed):
     features, _ = clicks()
     actions = [
@@ -108,3 +118,10 @@ def test_job_file_is_replaced_only_when_asked(init, tmp_path):
     assert (run.status, (tmp_path / "job.toml").read_text()) == (2, "mine")
     assert "--force" in run.text
     assert init(*clicks(), "--force").status == 0
+
+
+def test_log_that_a_shell_glob_left_in_the_job_file_s_place_is_not_overwritten(tmp_path):
+    flags = files(tmp_path, *clicks())
+    before = flags[1].read_bytes()
+    assert fifojoin("init", *flags, flags[1], "--force").status == 2
+    assert flags[1].read_bytes() == before

@@ -25,6 +25,10 @@ def _entry_name(partition: int, number: int) -> str:
     return f"{_COMMITS}/{partition:05}/{number:012}.json"
 
 
+def _moves(entry: Entry) -> list[tuple[str, str]]:
+    return [(f"{STAGING}/{file.staged}", file.path) for file in entry.files]
+
+
 class FileDestination:
     max_reject_bytes: int | None = None
 
@@ -32,6 +36,7 @@ class FileDestination:
         self._output, self._kept_entries = output, kept_entries
         self._periods = Periods(output.partition_by)
         self._marked_ms = NEVER
+        self._slowest = 0  # the partition that last held a mark back, which is asked first
         self.bucket = bucket
 
     def prepare(self, partitions: int, parse_spec: bytes) -> None:
@@ -90,7 +95,7 @@ class FileDestination:
             raise Fenced
 
     def publish(self, entry: Entry) -> None:
-        self.bucket.move([(f"{STAGING}/{file.staged}", file.path) for file in entry.files])
+        self.bucket.move(_moves(entry))
 
     def tidy(self, entry: Entry, previous: Entry | None) -> None:
         is_claim = entry.number == entry.claim
@@ -132,15 +137,15 @@ class FileDestination:
     def _mark_finished(self, partitions: int) -> None:
         """Gives `_SUCCESS` to the folders that every partition has sealed, and applies the retention."""
         entries = []
-        for partition in range(partitions):
+        for partition in [*range(self._slowest, partitions), *range(self._slowest)]:
             entry = self.latest(partition)
             if entry is None or (entry.sealed_ms <= self._marked_ms and entry.state != "complete"):
+                self._slowest = partition
                 return
             entries.append(entry)
         open_ms = [entry.sealed_ms for entry in entries if entry.state != "complete"]
         sealed_ms = min(open_ms) if open_ms else max(entry.sealed_ms for entry in entries)
-        for entry in entries:
-            self.publish(entry)
+        self.bucket.move([move for entry in entries for move in _moves(entry)])
         if self._output.retention_ms:
             kept_from_ms = self._periods.start_of(sealed_ms - self._output.retention_ms)
             self._delete_before(kept_from_ms)

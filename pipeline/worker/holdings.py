@@ -131,7 +131,8 @@ class Holdings:
         if partition.is_owned and not was_owned:
             log.info("Partition %d is this worker's.", number)
         if entry and self._plan.is_finished(entry):
-            self._logs[number].complete(entry)
+            if not partition.is_owned:  # Its writer may have died before publishing.
+                self._logs[number].complete(entry)
             self._finished.add(number)
             self.drop(partition, save=True)
         elif not partition.is_owned and self._should_claim(partition, is_assigned):

@@ -11,6 +11,7 @@ from pipeline.join.first_records import FirstRecords
 from pipeline.kafka.cluster import TIMEOUT_S
 from pipeline.kafka.group import Group
 from pipeline.kafka.inputs import Topics, time_of
+from pipeline.kafka.partitioners import Placement
 from pipeline.model import SIDES, Side
 from pipeline.output.compatibility import check_inputs
 from pipeline.worker.holdings import Holdings
@@ -37,6 +38,7 @@ class Loop:
         self._group, self._probe, self._holdings = group, probe, holdings
         self._idleness, self._room = Idleness(plan.job), Room(plan.job, plan.workers)
         self._first = {side: FirstRecords(plan.job, shared.formats, side) for side in SIDES if plan.is_new}
+        self._placement = Placement(plan.job, shared.formats, plan.inputs.partitions) if plan.is_new else None
         self._closing: set[Partition] = set()  # those with more windows due
         self._answer: Answer | None = None
         self._reported_offsets: list[tuple[str, int, int]] = []
@@ -79,6 +81,8 @@ class Loop:
             with self._holdings.guard(partition):
                 if (first := self._first.get(side)) and not first.passed:
                     first.see(batch.records)
+                if self._placement:
+                    self._placement.see(side, partition.number, batch.records)
                 partition.feed(side, batch.records, reached, time.time_ns() // 10**6)
                 if batch.is_gone:
                     self._skip_lost(partition, side)

@@ -4,7 +4,7 @@ import socket
 from datetime import UTC, datetime
 
 import pytest
-from confluent_kafka import TopicPartition
+from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewPartitions
 
 from tests.service import eventually, now_ms
@@ -183,3 +183,28 @@ def test_second_process_on_a_store_and_second_job_on_an_output_are_refused(servi
     service.settings["name"] = "another"
     assert f'is the output of the job "{service.name}"' in service.run(status=2)
     assert first.stop() == 0
+
+
+@pytest.mark.parametrize(
+    ("features", "actions", "named"),
+    [
+        ("murmur2_random", "consistent_random", "would not meet"),
+        ("murmur2_random", "random", "the features are placed by their key with Java's partitioner"),
+        ("random", "consistent_random", "the actions are placed by their key with librdkafka's"),
+        ("murmur2_random", "murmur2_random", None),
+        ("fnv1a", "fnv1a", None),
+    ],
+)
+def test_logs_that_place_keys_differently_stop_the_job_before_any_example(service, features, actions, named):
+    service.create_topics(3)
+    service.settings["output"]["roll"] = "1m"
+    keys = ["k" * (n % 9) + str(n) for n in range(200)]
+    for side, partitioner in (("features", features), ("actions", actions)):
+        settings = {"partitioner": partitioner, "sticky.partitioning.linger.ms": 0}
+        producer = Producer({"bootstrap.servers": service.broker.address, **settings})
+        for key in keys:
+            producer.produce(service.topics[side], f'{{"key": "{key}", "ts": {T}}}', key)
+        producer.flush()
+    log = service.run("--close-windows", status=1 if named else 0)
+    assert (named or "200 positive") in log
+    assert service.labels() == ([] if named else sorted((key, 1) for key in keys))

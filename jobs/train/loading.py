@@ -21,10 +21,10 @@ def require_tensorflow() -> None:
 
 
 def load_tensorflow() -> None:
-    """Set TF_CPP_MIN_LOG_LEVEL to see its log."""
+    """Set TF_CPP_MIN_LOG_LEVEL=0 to see its log."""
     require_tensorflow()
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    if "TF_CPP_MIN_LOG_LEVEL" in os.environ:
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "0":  # A parent that has imported it passes on 1.
         return
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     # Its libraries write to the descriptor as they load, before they have read that setting.

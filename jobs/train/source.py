@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import tensorflow as tf
 
 from pipeline.errors import Failure, UsageError
-from pipeline.follow.bookmark import read_bookmark
+from pipeline.follow.bookmark import Bookmark, read_bookmark
 from pipeline.follow.files import FileFollower, Stretch
 from pipeline.follow.output import Follower, follow, load_for_reading, require_spec
 from pipeline.follow.topic import Examples, TopicFollower
@@ -15,6 +15,7 @@ from pipeline.job import Job
 from pipeline.records.spec import KnownFeature
 
 _Part = TypeVar("_Part")
+_BUFFER_BYTES = 2**18
 DTYPES = {"int": tf.int64, "float": tf.float32, "string": tf.string}
 _TEXT, _NUMBER = tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.int64)
 
@@ -65,7 +66,7 @@ class Source:
         position = position.numpy() if tf.is_tensor(position) else position
         read_bookmark(position, self._shard)  # A wrong one is refused here, rather than inside TensorFlow.
 
-        def settings() -> tuple[Any, ...]:
+        def settings() -> tuple[Job, Bookmark, bool, bool]:
             return self._job, read_bookmark(position, self._shard), stop_at_end, self._accept_data_loss
 
         def stretches() -> Iterator[Stretch]:
@@ -73,7 +74,7 @@ class Source:
             return self._parts(follower, stop_at_end, heartbeat, lambda at: Stretch("", "", 0, 0, b"", at))
 
         def examples() -> Iterator[tuple[Any, bytes]]:
-            follower = TopicFollower(*settings(), batch_size)  # type: ignore[call-arg]
+            follower = TopicFollower(*settings(), batch_size)
             for values, after in self._parts(follower, stop_at_end, heartbeat, lambda at: Examples([], at)):
                 yield tf.constant(values, tf.string), after
 
@@ -84,7 +85,8 @@ class Source:
             stretches, output_signature=Stretch(_TEXT, _TEXT, _NUMBER, _NUMBER, _TEXT, _TEXT)
         )
         # A stretch's path lasts until the next is asked for, so nothing may read ahead between these two.
-        return files.flat_map(lambda stretch: _batches(stretch, batch_size))
+        batches = files.flat_map(lambda stretch: _batches(stretch, batch_size))
+        return batches.map(lambda batch, start, stretch: _with_position(batch, start, stretch, batch_size))
 
     def _parts(
         self, follower: Follower[_Part], stop_at_end: bool, heartbeat: bool, empty: Callable[[bytes], _Part]
@@ -119,20 +121,26 @@ def parse(serialized: Any, context: dict[str, Any], lists: dict[str, Any]) -> di
 
 
 def _batches(stretch: Any, batch_size: int) -> Any:
-    """Python sees a file once, and its records never."""
-
-    def with_position(index: Any, batch: Any) -> tuple[Any, Any]:
-        size = tf.size(batch, tf.int64)
-        done = stretch.skip + index * batch_size + size
-        inside = tf.strings.join([stretch.opening, tf.strings.as_string(done), "}"])
-        return batch, tf.where((size < batch_size) | (done == stretch.records), stretch.position, inside)
+    """Python sees a file once, and its records never. This runs for each file, so it holds no `map`."""
 
     def read() -> Any:
-        records = tf.data.TFRecordDataset(stretch.path, stretch.compression)
-        unread = tf.cond(stretch.skip > 0, lambda: records.skip(stretch.skip), lambda: records)
-        return unread.batch(batch_size).enumerate().map(with_position)
+        # The op itself, as the class wraps it in two more datasets that each record passes through.
+        op = tf.raw_ops.TFRecordDataset(
+            filenames=stretch.path, compression_type=stretch.compression, buffer_size=_BUFFER_BYTES
+        )
+        records = tf.data.experimental.from_variant(op, _TEXT)
+        return tf.cond(stretch.skip > 0, lambda: records.skip(stretch.skip), lambda: records).batch(
+            batch_size
+        )
 
-    def beat() -> Any:
-        return tf.data.Dataset.from_tensors((tf.zeros([0], tf.string), stretch.position))
+    batches = tf.cond(
+        stretch.path != "", read, lambda: tf.data.Dataset.from_tensors(tf.zeros([0], tf.string))
+    )
+    starts = tf.data.Dataset.range(stretch.skip, 2**62, batch_size)
+    return tf.data.Dataset.zip(batches, starts, tf.data.Dataset.from_tensors(stretch).repeat())
 
-    return tf.cond(stretch.path != "", read, beat)
+
+def _with_position(batch: Any, start: Any, stretch: Any, batch_size: int) -> tuple[Any, Any]:
+    size = tf.size(batch, tf.int64)
+    inside = tf.strings.join([stretch.opening, tf.strings.as_string(start + size), "}"])
+    return batch, tf.where((size < batch_size) | (start + size == stretch.records), stretch.position, inside)

@@ -1,4 +1,3 @@
-import os
 import re
 import signal
 import subprocess
@@ -34,9 +33,8 @@ def test_stopping_at_the_end_of_no_output_says_how_to_write_some(tmp_path):
 def test_trainer_waits_for_output_follows_it_quietly_and_saves_on_sigterm(tmp_path):
     log = tmp_path / "log"
     command = [FIFOJOIN, "train", job_with_no_output(tmp_path), "--export-every", "1s"]
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
     with log.open("w") as file:
-        trainer = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=file, text=True, env=environment)
+        trainer = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=file, text=True)
     try:
         eventually(lambda: "Waiting for the job" in log.read_text())
         backfilled(

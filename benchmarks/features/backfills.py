@@ -20,12 +20,12 @@ def write_inputs(folder: Path, traffic: Traffic, extension: str) -> tuple[Path, 
     return features, write_file(folder / f"actions.{extension.replace('tfrecord', 'jsonl')}", traffic.actions)
 
 
-def backfill(traffic: Traffic, files: tuple[Path, Path], changes: Tables | None = None) -> Contestant:
-    features, actions = files
+def backfill(
+    traffic: Traffic, files: tuple[Path, Path], changes: Tables | None = None, workers: int = 1
+) -> Contestant:
+    flags = ("--features", files[0], "--actions", files[1], "--workers", workers)
     return Contestant(
-        lambda at: run_program(
-            at, "fifojoin", "backfill", "job.toml", "--features", features, "--actions", actions
-        ),
+        lambda at: run_program(at, "fifojoin", "backfill", "job.toml", *flags),
         lambda at, _: traffic.check(read_tfrecords(published(at))),
         lambda at: write_job(at, "bench", traffic, changes or {}),
     )
@@ -54,6 +54,13 @@ def same_output(scale: int, folder: Path) -> Iterator[Contest]:
     )
     features = {"backfill jsonl, same output": backfill(traffic, files)}
     yield Contest(traffic.count, "DuckDB, then protobuf to TFRecords", baseline, features)
+
+
+def two_workers(scale: int, folder: Path) -> Iterator[Contest]:
+    traffic = Traffic(2 * REQUESTS * scale)
+    files = write_inputs(folder, traffic, "jsonl")
+    features = {"backfill --workers 2": backfill(traffic, files, workers=2)}
+    yield Contest(traffic.count, "backfill, one worker", backfill(traffic, files), features)
 
 
 def many_items(scale: int, folder: Path) -> Iterator[Contest]:
@@ -95,5 +102,6 @@ SUITES = {
     **{f"backfill-{extension}": partial(file_type, extension) for extension in _FILE_TYPES},
     "backfill-large": partial(file_type, "jsonl", blob_bytes=64 * 1024),
     "backfill-same-output": same_output,
+    "backfill-workers": two_workers,
     "items": many_items,
 }

@@ -7,9 +7,9 @@ from typing import Self
 class Bars:
     """One bar for each step, as it begins."""
 
-    def __init__(self) -> None:
+    def __init__(self, shown: bool = True) -> None:
         self._progress = None
-        if sys.stderr.isatty():
+        if shown and sys.stderr.isatty():
             from rich.console import Console
             from rich.progress import Progress, TextColumn
 
@@ -29,6 +29,6 @@ class Bars:
         if self._progress:
             self._progress.add_task(step, total=total, note="")
 
-    def show(self, done: int, count: int, what: str) -> None:
+    def show(self, done: int, note: str = "") -> None:
         if self._progress:
-            self._progress.update(self._progress.task_ids[-1], completed=done, note=f"{count:,} {what}")
+            self._progress.update(self._progress.task_ids[-1], completed=done, note=note)

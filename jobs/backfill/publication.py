@@ -9,7 +9,7 @@ import socket
 from msgspec.structs import replace
 
 from jobs.backfill.fingerprint import UNREAD, sides_that_differ
-from jobs.backfill.staging import BackfillStaging
+from jobs.backfill.outcome import Outcome
 from pipeline.errors import Failure, UsageError
 from pipeline.job import Job
 from pipeline.join.clock import NEVER
@@ -53,25 +53,26 @@ class Publication:
             "Set another `path` under [output], or delete that output to replace it."
         )
 
-    def claim(self) -> tuple[Entry, BackfillStaging]:
+    def claim(self) -> Entry:
         self._log.latest()  # Before the parse spec, which may be another job's.
         prepare_output(self._job, self._destination, 1)
-        entry = self._log.claim(Position.start)
-        return entry, BackfillStaging(self._destination, entry, self._periods)
+        return self._log.claim(Position.start)
 
-    def commit(self, claim: Entry, staging: BackfillStaging, position: Position, inputs: Inputs) -> Entry:
-        newest_ms, length_ms = (
-            max(position.features.newest_ms, position.actions.newest_ms),
-            self._periods.length_ms,
-        )
-        sealed_ms = self._periods.start_of(newest_ms) + length_ms if length_ms else NEVER
-        snapshot = position.snapshot(self._job.join.early_ms)
-        entry = self._log.next_entry(claim, snapshot, sealed_ms, staging.seal(), "complete")
-        entry = replace(entry, inputs=inputs)
+    def discard(self, claim: Entry) -> None:
+        """Removes what any worker has staged under this claim."""
+        for path in self._destination.bucket.spool.glob(f"{claim.partition:05}-{claim.claim:012}-*"):
+            path.unlink(missing_ok=True)
+
+    def commit(self, claim: Entry, outcome: Outcome, inputs: Inputs) -> Entry:
+        position, periods = outcome.position.snapshot(self._job.join.early_ms), self._periods
+        newest_ms = max(position.features.newest_ms, position.actions.newest_ms)
+        sealed_ms = periods.start_of(newest_ms) + periods.length_ms if periods.length_ms else NEVER
+        files = sorted(outcome.files, key=lambda file: file.path)  # by time, as a trainer takes them
+        entry = replace(self._log.next_entry(claim, position, sealed_ms, files, "complete"), inputs=inputs)
         try:
-            self._log.commit(entry, claim, staging)
+            self._log.commit(entry, claim, None)
         except Fenced:
-            staging.discard()
+            self.discard(claim)
             raise Failure(
                 f"Another backfill into {self._job.output.path} began meanwhile, and has taken over.\n"
                 "Let it finish. This one has published nothing."

@@ -18,6 +18,7 @@ def backfill(
     job: JobFile,
     features: Annotated[list[str], typer.Option(metavar="PATH", help=f"The feature log: {_PATHS}")],
     actions: Annotated[list[str], typer.Option(metavar="PATH", help=f"The action log: {_PATHS}")],
+    workers: Annotated[int, typer.Option(min=1, max=256, help="Processes that share the keys.")] = 1,
     decimal_mark: Annotated[
         Literal[".", ","] | None, typer.Option(help="For CSV and TSV files whose numbers do not show it.")
     ] = None,
@@ -33,4 +34,4 @@ def backfill(
     configure_logging()
     tune_process()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("Stopped. Run it again: no example will be doubled."))
-    run_backfill(job, features, actions, decimal_mark)
+    run_backfill(job, features, actions, decimal_mark, workers)

@@ -40,7 +40,7 @@ class NumberReader:
         """The plain spelling, or the text as it is if it is no number. Raises AmbiguousNumber."""
         if text.isdigit():
             return text
-        whole, _, fraction = text.partition(".")
+        whole, _, fraction = text.removeprefix("-").partition(".")
         if len(fraction) != 3 and "." in self._seen and fraction.isdigit() and whole.isdigit():
             return text
         readings = self._readings(text)

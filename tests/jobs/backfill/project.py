@@ -53,9 +53,9 @@ class Project:
         path.parent.mkdir(exist_ok=True)
         path.write_text(rows if isinstance(rows, str) else "".join(json.dumps(row) + "\n" for row in rows))
 
-    def backfill(self, features="features.jsonl", actions="actions.jsonl"):
+    def backfill(self, features="features.jsonl", actions="actions.jsonl", workers=1):
         paths = ([str(self.folder / name) for name in names.split()] for names in (features, actions))
-        return run_backfill(self.folder / "job.toml", *paths)
+        return run_backfill(self.folder / "job.toml", *paths, workers=workers)
 
     def files(self, pattern="examples/**/*.tfrecord*"):
         return sorted(self.out.glob(pattern))

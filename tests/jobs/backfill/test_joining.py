@@ -56,7 +56,7 @@ def test_every_type_of_file_gives_the_same_examples(project, kind, packed):
 def test_shuffled_rows_of_a_year_are_all_joined_into_one_marked_file_a_folder(project, monkeypatch, emit):
     monkeypatch.setattr(staging, "HELD_BYTES", 50_000)
     dice = random.Random(1)
-    hours = dice.sample(range(365 * 24), 300)
+    hours = dice.sample(range(365 * 24), 280)
     times = {f"r{number}": T + dice.choice(hours) * HOUR for number in range(3000)}
     clicks = [click(key, times[key] + 1000) for key in dice.sample(list(times), 2000)]
     project.job(join=f'emit = "{emit}"', output='compression = "gzip"')

@@ -108,7 +108,7 @@ def test_of_two_backfills_on_two_machines_only_the_later_publishes(project, monk
         monkeypatch.undo()
         project.job(more='[store]\npath = "elsewhere"')
         project.backfill()
-        FileJoin.run(*arguments)
+        return FileJoin.run(*arguments)
 
     monkeypatch.setattr(FileJoin, "run", overtaken)
     with pytest.raises(Failure, match="has taken over"):

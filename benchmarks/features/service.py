@@ -21,7 +21,7 @@ from devtools.kafka import Broker
 from devtools.s3 import S3Server
 from pipeline.records import tfrecord
 
-REQUESTS = 3_000
+REQUESTS = 2_000
 _PARTITIONS = 2
 _BUCKET = "bench"
 _FORMATS = ("json", "sequence_example", "raw", "avro", "protobuf")

@@ -17,7 +17,8 @@ from pipeline.records.limits import MAX_RECORD_BYTES
 MAX_DEPTH = 64
 
 _BLOCK_BYTES = 2**20
-_STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
+# Searching for a quote alone is several times faster, and right unless a backslash is before it.
+_STRING = rb'"(?>[^"]*+(?<!\\)"|[^"\\]*+(?:\\.[^"\\]*+)*+")'
 _ARRAY_START = re.compile(rb"\s*\[\s*(?:[{\]]|\Z)")
 # A first line that opens an object and leaves it open, or lines that end as on an old Mac.
 _NOT_BY_LINES = re.compile(rb"\s*\{(?:[ \t]*\r?\n|[^\n]*\}\r\{)")

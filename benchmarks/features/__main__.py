@@ -58,12 +58,13 @@ def run(names: Sequence[str], rounds: int, scratch: Path) -> tuple[list[Result],
     """The results, and the suites that failed."""
     results, failed = [], []
     for name in names:
-        started = time.monotonic()
+        started, found = time.monotonic(), []
         try:
             for scale in _SCALES:
                 with tempfile.TemporaryDirectory(dir=scratch) as folder:
                     for contest in SUITES[name](scale, Path(folder)):
-                        results += hold(contest, rounds, scratch)
+                        found += hold(contest, rounds, scratch)
+            results += found
         except Failed as error:
             print(f"{name} failed. {error}", file=sys.stderr)
             failed.append(name)

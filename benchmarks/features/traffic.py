@@ -39,7 +39,7 @@ class Traffic:
         self.types = FIELDS | ({"blob": "string"} if blob_bytes else {})
         rng, dice = np.random.default_rng(count), random.Random(count)
         histories = rng.integers(10**6, size=(count, 20)).tolist()
-        embeddings = rng.normal(size=(count, 16)).round(4).tolist()
+        embeddings = (rng.normal(size=(count, 16)).round(4) + 0.0).tolist()  # DuckDB reads -0.0 as 0.0.
         self.requests: list[Fields] = []
         self.actions: list[Fields] = []
         for serial in range(count):

@@ -19,6 +19,7 @@ app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,
 )
 
 StorePath = Annotated[Path, typer.Argument(metavar="PATH", help="The store's folder.")]

@@ -71,6 +71,7 @@ _pack_float = Struct("<f").pack
 _SMALL_INTS = [_PACKED_INTS.wrap(varint(number)) for number in range(1024)]
 
 
+@lru_cache(maxsize=4096)
 def entry_prefixes(name: str) -> Prefixes:
     """Wraps a feature, or the steps of a feature list, as the entry of this name."""
     return Prefixes(1, _ELEMENT.wrap(name.encode()), 2)

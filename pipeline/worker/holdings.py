@@ -85,6 +85,8 @@ class Holdings:
             log.info("Partition %d has another owner now.", number)
             self.drop(partition, _RETRY_S)
         except (fifokv.Damaged, RecordMissing) as error:
+            if isinstance(error, fifokv.Damaged) and error.path.suffix != ".sst":
+                raise  # It is the index, which the store rebuilds when it is opened again.
             problem = (
                 f"{error.path} is damaged: {error.problem}" if isinstance(error, fifokv.Damaged) else error
             )

@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import time
+import tomllib
 import urllib.request
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -20,7 +21,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from benchmarks.join import job_file
 from benchmarks.join.check import check_examples, read_examples
 from benchmarks.join.race import new_broker, require_disk, scratch_folder
-from benchmarks.join.workload import EARLY_MS, GIB, GRACE_MS, JOBS, MIB, WINDOW_MS, Shape, Workload, new_name
+from benchmarks.join.workload import GIB, JOBS, MIB, Shape, Workload
 from pipeline.kafka.cluster import Cluster
 
 _JOB = JOBS["on_action"]
@@ -39,10 +40,11 @@ def when(condition: Callable[[], object]) -> float:
 class Machine:
     """One `fifojoin run` with a store of its own."""
 
-    def __init__(self, folder: Path, name: str, tables: job_file.Tables, cleanup: ExitStack) -> None:
+    def __init__(self, folder: Path, job_text: str, cleanup: ExitStack) -> None:
         folder.mkdir()
+        (folder / "job.toml").write_text(job_text)
         self.folder, self._cleanup = folder, cleanup
-        self._command = job_file.run_command(folder, name, tables, 1, {})
+        self._command = job_file.run_command(folder / "job.toml", 1, to_the_end=False)
 
     def start(self) -> float:
         log, started = self.folder / "log", time.monotonic()
@@ -67,14 +69,14 @@ class Machine:
 
 
 def one_round(address: str, workload: Workload, folder: Path, cleanup: ExitStack) -> dict[str, float]:
-    name, count, figures = new_name(), workload.shape.partitions, {}
-    tables = job_file.input_tables(
-        address, workload.features_topic, workload.actions_topic, "example", workload.records
-    )
-    tables["join"] = job_file.join_table(_JOB, WINDOW_MS, EARLY_MS, GRACE_MS)
-    tables["store"] = {"path": "state", "ttl": "1d", "standbys": 1}  # Nothing expires, so all of it is state.
-    tables["output"] = {"path": str(folder / "out"), "roll": "2s"}
-    first, second = (Machine(folder / machine, name, tables, cleanup) for machine in "ab")
+    count, figures = workload.shape.partitions, {}
+    changes: job_file.Tables = {
+        "store": {"ttl": "1d", "standbys": 1},  # Nothing expires, so all of it is state.
+        "output": {"path": str(folder / "out"), "roll": "2s"},
+    }
+    job_text = job_file.write(folder, address, workload, _JOB, changes).read_text()
+    name = tomllib.loads(job_text)["name"]
+    first, second = (Machine(folder / machine, job_text, cleanup) for machine in "ab")
 
     first.start()
     began = when(lambda: first.partitions("live") == count)

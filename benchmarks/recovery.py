@@ -80,7 +80,7 @@ def one_round(address: str, workload: Workload, folder: Path, cleanup: ExitStack
 
     first.start()
     began = when(lambda: first.partitions("live") == count)
-    ended = when(lambda: first.metric("fifojoin_records_total") == workload.count + len(workload.actions))
+    ended = when(lambda: first.metric("fifojoin_records_total") == workload.count + len(workload.clicks))
     figures["ingest, MiB/s"] = workload.bytes / MIB / (ended - began)
     time.sleep(3)  # for the last commit
 

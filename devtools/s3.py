@@ -9,7 +9,7 @@ import tempfile
 import urllib.request
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from devtools import server
 from devtools.server import HOST
@@ -33,7 +33,7 @@ class S3Server:
     def __init__(self) -> None:
         self._port, *self._inner_ports = server.free_ports(8)
         self.endpoint = f"http://{HOST}:{self._port}"
-        self.settings = {
+        self.settings: dict[str, Any] = {
             "endpoint": self.endpoint,
             "access_key_id": "dummy",
             "secret_access_key": "dummy-secret",

@@ -39,7 +39,7 @@ def _contest(name: str, value_bytes: int, count: int, folder: Path) -> Contest:
     def theirs(_: Path) -> int:
         database = _open_rocksdb(folder)
         try:
-            return _digest(database.items())
+            return _digest(database.items())  # type: ignore[arg-type]
         finally:
             database.close()
 

@@ -161,7 +161,7 @@ def _read_topic(folder: Path) -> Iterator[bytes]:
             if message.error():
                 open_partitions.discard(message.partition())
             else:
-                yield message.value()
+                yield message.value() or b""
 
 
 SUITES = {"formats": formats, "outputs": outputs, "restore": restore}

@@ -100,7 +100,7 @@ class Traffic:
             expect("the number of missing and of extra examples", wrong, (0, 0))
 
     def _check_fields(self, request: Fields, item: str, features: Any) -> None:
-        own = next((each for each in request.get("items", ()) if each["id"] == item), {})
+        own: dict[str, Any] = next((each for each in request.get("items", ()) if each["id"] == item), {})
         types = self.types | (ITEM_FIELDS if own else {})
         for name, feature in tf_example.build(request | own, types).features.feature.items():
             expect(f'"{name}" of {request["request_id"]}', features[name], feature)

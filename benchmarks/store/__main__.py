@@ -43,7 +43,7 @@ def _sizes(args: argparse.Namespace) -> Iterator[tuple[str, int, int]]:
 
 def _write(args: argparse.Namespace) -> Iterator[Contest]:
     for title, value_bytes, total_bytes in _sizes(args):
-        size = {"setup": Setup(value_bytes), "total_bytes": total_bytes}
+        size: dict[str, Any] = {"setup": Setup(value_bytes), "total_bytes": total_bytes}
         trials = _each_store(workloads.write, _STORES, **size) | {"fio": partial(tools.fio_write, **size)}
         trials |= {f"db_bench-{style}": partial(tools.db_bench, style, **size) for style in ROCKSDB}
         yield f"Writes, then cold gets: {title}", trials

@@ -95,7 +95,7 @@ def _random_reads(setup: Setup, size: int) -> list[str]:
 
 
 def _fio(path: Path, *arguments: str) -> list[dict[str, Any]]:
-    return json.loads(_run(path, "fio", "--output-format=json", "--direct=1", *arguments))["jobs"]
+    return list(json.loads(_run(path, "fio", "--output-format=json", "--direct=1", *arguments))["jobs"])
 
 
 def _run(path: Path, *command: str) -> str:

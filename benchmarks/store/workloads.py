@@ -50,7 +50,7 @@ def mixed(name: str, path: Path, setup: Setup, total_bytes: int) -> Figures:
         if written % step == 0:
             oldest = max(0, written - live)
             numbers = [source.randrange(oldest, written) for _ in range(round(step * _READ_SHARE))]
-            records.check(numbers, store.get_many([records.key(number) for number in numbers]))
+            records.check(numbers, store.get_many([records.key(number) for number in numbers]) or [])
         if written > 1.2 * live and written % (9 * step) == 0:
             disk_bytes.append(_disk_bytes(path))
 
@@ -135,7 +135,8 @@ def reopen(path: Path, value_bytes: int, total_bytes: int) -> Figures:
             os.kill(os.getpid(), signal.SIGKILL)
     sender.close()
     os.waitpid(writer, 0)
-    figures, start = receiver.recv(), time.perf_counter()
+    figures: Figures = receiver.recv()
+    start = time.perf_counter()
     with fifokv.open(path) as store:
         figures["open ms"] = (time.perf_counter() - start) * 1e3
         for turn, first in enumerate(firsts):
@@ -147,8 +148,8 @@ def reopen(path: Path, value_bytes: int, total_bytes: int) -> Figures:
 def many_files(path: Path, files: int) -> Figures:
     """Give each record a file of its own, as a stand-in for terabytes."""
     records = Records(4 * KIB)
-    with fifokv.open(path, file_bytes=4 * KIB) as store:
-        table = store.table("bench", timedelta(days=1))
+    with fifokv.open(path, file_bytes=4 * KIB) as written:
+        table = written.table("bench", timedelta(days=1))
         for number in range(files):
             table.put(records.key(number), records.value(number))
     start = time.perf_counter()

@@ -101,7 +101,7 @@ def _examples_of(file: File) -> Generator[bytes, None, None]:
             return
         stream: Any = cleanup.enter_context(Path(path).open("rb"))
         if file.name.lower().endswith(".gz"):
-            stream = cleanup.enter_context(igzip.open(stream))  # type: ignore[no-untyped-call]
+            stream = cleanup.enter_context(igzip.open(stream))
         try:
             yield from read_records(_Named(file.name, stream))
         except (gzip.BadGzipFile, isal_zlib.error) as error:  # type: ignore[misc]

@@ -48,7 +48,7 @@ def _open(path: Path, raw: io.FileIO, wanted: Wanted | None, cleanup: ExitStack)
     # Browsers unpack a download and keep its name, and data frames call gzip inside Parquet .parquet.gz.
     is_gzip = file.peek(2).startswith(_GZIP_MAGIC) and (kind != "tfrecord" or path.suffix.lower() == ".gz")
     if is_gzip:
-        file = cleanup.enter_context(io.BufferedReader(igzip.open(file), _BUFFER_BYTES))  # type: ignore[no-untyped-call]
+        file = cleanup.enter_context(io.BufferedReader(igzip.open(file), _BUFFER_BYTES))
     match kind:
         case "jsonl" | "json":
             return read_json(path, file, one_a_line=kind == "jsonl")

@@ -31,7 +31,7 @@ from pipeline.worker.local import LocalPartition, LocalStore
 _T = TypeVar("_T")
 _NO_END = 2**63
 _SLICE = 256  # records between two looks at the staged size, as each may bring a large example
-_CHECKPOINT_S = 5.0
+_CHECKPOINT_S = 2.0
 _EARLY_COMMIT_BYTES = 256 * 2**20
 
 
@@ -146,6 +146,7 @@ class Partition:
     def commit_if_due(self, hurry: bool = False) -> None:
         if self._task or self.entry is None:
             return
+        self._save(self._committed_offsets(self.entry))  # The last commit may have come too soon for one.
         if self._changed_s is None:
             if self._has_aged():
                 self._note_change()
@@ -233,7 +234,8 @@ class Partition:
         return {side: min(self.cursor[side], entry.position.of(side).offset) for side in SIDES}
 
     def _save(self, offsets: dict[Side, int], now: bool = False) -> None:
-        if self._local and (now or self._shared.monotonic() - self._saved_s >= _CHECKPOINT_S):
+        is_due = now or self._shared.monotonic() - self._saved_s >= _CHECKPOINT_S
+        if self._local and is_due and (now or offsets != self._local.checkpoint.offsets):
             self._local.save(offsets)
             self._saved_s = self._shared.monotonic()
 

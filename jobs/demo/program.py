@@ -2,6 +2,8 @@
 
 import logging
 import shlex
+import shutil
+import sys
 import time
 from pathlib import Path
 
@@ -30,9 +32,9 @@ def run_demo(folder: Path, requests: int) -> None:
         if has_tensorflow():
             _learn(job, stop)
         else:
-            _say(f"\nTo train a model on them:\n  {INSTALL}\n  fifojoin train {quoted} --stop-at-end")
+            _say(f"\nTo train a model on them:\n  {INSTALL}\n  {_command()} train {quoted} --stop-at-end")
     _say(f"\nThe job file is {path}. To look at the examples:")
-    _say(f"  fifojoin inspect {shlex.quote(str(folder / 'out'))}")
+    _say(f"  {_command()} inspect {shlex.quote(str(folder / 'out'))}")
 
 
 def _join(job: Job, traffic: Traffic, stop: StopSignal) -> None:
@@ -74,3 +76,12 @@ def _end_if(stop: StopSignal) -> None:
 
 def _say(text: str) -> None:
     print(text, flush=True)
+
+
+def _command() -> str:
+    """After `make demo`, the command is not on the path."""
+    return (
+        "fifojoin"
+        if shutil.which("fifojoin")
+        else shlex.quote(str(Path(sys.executable).with_name("fifojoin")))
+    )

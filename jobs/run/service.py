@@ -25,6 +25,14 @@ def run_service(
     supervisor = Supervisor(plan, stop)
     url = serve_metrics(job, supervisor.status)
     log.info('Job "%s" has %d partitions. Metrics: %s', job.name, plan.inputs.partitions, url)
+    where = job.output.path or f'topic "{job.output.topic}"'
+    log.info("Examples and rejects are published to %s within %g s.", where, job.output.roll_ms / 1000)
     with Display(job, supervisor.status):
         supervisor.run()
-    log.info("%s", summary(supervisor.status()))
+    status = supervisor.status()
+    log.info("%s", summary(status))
+    if ignored := status.counts["actions.ignored"]:
+        log.info(
+            "Ignored %s actions whose type the job does not name. `fifojoin check` lists them.",
+            f"{ignored:,}",
+        )

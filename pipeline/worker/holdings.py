@@ -98,12 +98,17 @@ class Holdings:
             self.problems.note(f"partition {number}", text, _RETRIED_S)
             self.drop(partition, _RETRY_S)
         else:
-            if number in self.partitions:
+            if self.holds(partition):
                 self.intake.steer(partition)
 
+    def holds(self, partition: Partition) -> bool:
+        """False for one that was dropped, even if its number is back."""
+        return self.partitions.get(partition.number) is partition
+
     def drop(self, partition: Partition, pause_s: float = 0.0, save: bool = False) -> None:
-        if self.partitions.pop(partition.number, None) is None:
+        if not self.holds(partition):
             return
+        del self.partitions[partition.number]
         self._not_before_s[partition.number] = time.monotonic() + pause_s
         self._unused_since_s[partition.number] = time.monotonic()
         self.past_counts += counts_since_claim(partition)

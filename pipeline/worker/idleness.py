@@ -35,21 +35,24 @@ class Idleness:
         self._stretches: dict[tuple[Partition, Side], _Stretch] = {}
         self._ends: Mapping[Side, Mapping[int, int]] = {}
         self._answered_s = float("-inf")
-        self._moved_s: dict[Side, float] = {}  # when each topic last got a message
+        self._answering_since_s = 0.0
+        self._moved_s = dict.fromkeys(SIDES, float("-inf"))  # when each topic was last seen to get a message
         self._heard: dict[Side, tuple[int, float]] = {}  # each topic's newest time, and when it last changed
         self.tails_ms: dict[Side, dict[int, int]] = {
             side: {} for side in SIDES
         }  # each partition's last reading
         self.waits_for: set[Side] = set()  # topics whose newest time holds a clock
-        self.silent: set[Side] = set()  # those that have held one for longer than the grace
+        self.silent: set[Side] = set()  # those of them that the other topic has gone on without
 
     def update(
         self, ends: Mapping[Side, Mapping[int, int]], asked_s: float, partitions: list[Partition], now_ms: int
     ) -> None:
         """Takes the high watermarks of both topics, as asked for after the last update."""
         was_away = asked_s - self._answered_s > _MAX_GAP_S
+        if was_away:
+            self._answering_since_s = asked_s
         for side in SIDES:
-            if was_away or ends[side] != self._ends[side]:
+            if not was_away and ends[side] != self._ends[side]:
                 self._moved_s[side] = asked_s
             self.tails_ms[side] |= {p.number: p.join.position.of(side).clock.last_ms for p in partitions}
             newest_ms = max(self.tails_ms[side].values(), default=NEVER)
@@ -82,7 +85,7 @@ class Idleness:
             self.waits_for.add(side)
         elif self._is_held(side) and stretch.free_ms > topic_ms:
             self.waits_for.add(side)
-            if stretch.free_ms - topic_ms > self._rules.grace_ms + 2000 * self._settle_s:
+            if self._moved_s[TWIN[side]] - self._heard[side][1] > self._grace_s + self._settle_s:
                 self.silent.add(side)
 
     def _run(self, stretch: _Stretch, clock: Clock, side: Side) -> None:
@@ -99,5 +102,6 @@ class Idleness:
 
     def _is_held(self, side: Side) -> bool:
         """While the other topic flows, a clock stops at its own topic's newest time: a logger may be down."""
-        twin_flows = self._answered_s - self._moved_s[TWIN[side]] < max(self._grace_s, _MAX_GAP_S)
+        quiet_s = self._answered_s - max(self._moved_s[TWIN[side]], self._answering_since_s)
+        twin_flows = quiet_s < max(self._grace_s, _MAX_GAP_S)
         return twin_flows and (self._answered_s - self._heard[side][1]) * 1000 < self._rules.silence_limit_ms

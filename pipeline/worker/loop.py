@@ -92,8 +92,7 @@ class Loop:
     def _advance(self, partition: Partition) -> None:
         self._closing.discard(partition)
         entry = partition.entry
-        is_held = self._holdings.partitions.get(partition.number) is partition
-        if not (is_held and partition.is_live and entry and entry.state == "running"):
+        if not (self._holdings.holds(partition) and partition.is_live and entry and entry.state == "running"):
             return
         at_end = partition.wanted("features") is None and partition.wanted("actions") is None
         deadline_s = time.monotonic() + _CLOSING_S

@@ -8,11 +8,12 @@ Whatever goes wrong, the way on is the same: drop this object, and follow the lo
 """
 
 import copy
+import logging
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor, Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -27,6 +28,8 @@ from pipeline.output.entry import Entry, State
 from pipeline.output.periods import Periods
 from pipeline.output.rejects import reject_line
 from pipeline.worker.local import LocalPartition, LocalStore
+
+log = logging.getLogger(__name__)
 
 _T = TypeVar("_T")
 _NO_END = 2**63
@@ -45,6 +48,7 @@ class Shared:
     executor: Executor  # does all that may wait for the output
     source: Callable[[Side, int, int], Mapping[str, object]]  # where a partition's offset is, for a reject
     monotonic: Callable[[], float] = time.monotonic
+    reasons_logged: set[tuple[Side, Reason]] = field(default_factory=set)
 
 
 class Partition:
@@ -188,6 +192,9 @@ class Partition:
         assert self._staging, "only an owner writes"
         self._note_change()
         source = self._shared.source(side, self.number, offset)
+        if (side, reason) not in self._shared.reasons_logged:
+            self._shared.reasons_logged.add((side, reason))
+            log.warning("The first of the %s to be rejected as %s, at %s: %s", side, reason, source, error)
         line = reject_line(reason, error, source, payload, self._log.destination.max_reject_bytes)
         self._staging.add_reject(time.time_ns() // 10**6, line)
 

@@ -50,6 +50,15 @@ def test_replay_of_old_data_does_not_jump_to_today(rig):
     assert T + 4 * MINUTE < job.position.actions.clock.now_ms <= T + 5 * MINUTE
 
 
+def test_topics_that_are_both_quiet_are_not_called_silent(rig):
+    job = begin(rig)
+    job.pass_time(T + HOUR, "features")
+    live = Live(job, T + DAY)
+    for _ in range(60):
+        live.wait(SECOND)
+        assert live.idleness.silent == set()
+
+
 def test_action_logger_that_is_down_for_20_minutes_causes_no_false_negative(rig):
     live = Live(job := begin(rig))
     live.wait(20 * MINUTE, flowing=["features"])

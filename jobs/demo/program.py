@@ -26,6 +26,7 @@ def run_demo(folder: Path, requests: int) -> None:
     stop = StopSignal()
     configure_logging()
     logging.getLogger().setLevel(logging.WARNING)
+    logging.getLogger("pipeline.worker.partition").setLevel(logging.ERROR)  # The rejects are on purpose.
     with demo_folder(folder) as path:
         job, quoted = load_job(path), shlex.quote(str(path))
         _join(job, Traffic(Scenario(requests)), stop)

@@ -151,14 +151,14 @@ class Partition:
         if self._task or self.entry is None:
             return
         self._save(self._committed_offsets(self.entry))  # The last commit may have come too soon for one.
+        # The store drops old records only after a commit, and a backlog brings hours of them in one roll.
+        freed_ms = self.join.position.horizon_ms - self.entry.position.horizon_ms
         if self._changed_s is None:
-            if self._has_aged():
+            if self._has_aged() or (hurry and freed_ms):
                 self._note_change()
             return
         roll_ms = self._job.output.roll_ms
         waited_ms = (self._shared.monotonic() - self._changed_s) * 1000
-        # A backlog brings hours of records in one roll, and the store drops them only after a commit.
-        freed_ms = self.join.position.horizon_ms - self.entry.position.horizon_ms
         frees_room = self._read_bytes >= _EARLY_COMMIT_BYTES and freed_ms > self._job.store.ttl_ms // 8
         if hurry or frees_room or waited_ms >= roll_ms - min(roll_ms / 4, 1000):
             self.commit()

@@ -6,7 +6,7 @@ from pipeline.errors import Failure
 from pipeline.join import rows
 from pipeline.output.entry import encode_entry
 from pipeline.worker import local
-from tests.rig import DAY, HOUR, MINUTE, T
+from tests.rig import DAY, HOUR, MINUTE, T, make_job
 
 
 def traffic(job, time_ms):
@@ -45,6 +45,18 @@ def test_old_files_still_expire_after_a_restart(rig):
     job.pass_time(T + DAY)
     job.commit()
     assert stored_bytes(job) < before / 4
+
+
+def test_shorter_ttl_frees_a_full_store_without_a_new_record(rig, tmp_path):
+    job = rig(store={"ttl": "2h"}).claim()
+    for step in range(10):
+        job.pass_time(T + step * 3 * MINUTE)
+    job.commit()
+    job = rig(make_job(tmp_path), "b").claim(job.logs)
+    for _ in range(2):
+        job.partition.commit_if_due(hurry=True)
+    job.partition.settle(block=True)
+    assert job.destination.latest(0).position.horizon_ms == T + 11 * MINUTE
 
 
 def test_restart_with_the_disk_intact_replays_nothing(rig, monkeypatch):

@@ -51,20 +51,18 @@ class Room:
         growth = max(1.0, kept_ms * len(spans_ms) / sum(spans_ms)) if spans_ms else 2.0
         needed_mib = round(1.25 * size_bytes * growth * self._workers / _MIB)
         return Failure(
-            f"{self._job.path.name}: the store has reached its max_size, and none of its "
-            f"records is old enough "
-            f'to go. At this rate it needs about {needed_mib} MiB.\nSet max_size = "{needed_mib}MiB" or more '
-            "under [store], or add machines."
+            f"{self._job.path.name}: the store has reached its max_size, and none of its records is old "
+            f"enough to go. At this rate it needs about {needed_mib} MiB.\n"
+            f'Set max_size = "{needed_mib}MiB" or more under [store], or add machines.'
         )
 
 
 def _can_still_expire(partition: Partition) -> bool:
-    """With the features stopped, only a restore or an actions clock that is behind them can free anything."""
+    """With the features stopped, only a restore, a commit or a lagging actions clock can free anything."""
     position = partition.join.position
     is_behind = position.actions.clock.now_ms < position.features.clock.now_ms
-    return partition.is_restoring or (
-        partition.is_live and is_behind and partition.wanted("actions") is not None
-    )
+    may_move = is_behind and partition.wanted("actions") is not None
+    return partition.is_restoring or (partition.is_live and (may_move or partition.is_busy))
 
 
 def _stored_span_ms(partition: Partition) -> int:

@@ -142,7 +142,7 @@ class Loop:
             if (time_ms := time_of(self._shared.formats, side, record)) is not None:
                 self._idleness.tails_ms[side][number] = clock_reading(time_ms, record, now_ms)
         self._idleness.update(answer.ends, answer.asked_s, live, now_ms)
-        for side in SIDES:
+        for side in self._idleness.silent:
             text = (
                 f'Topic "{self._topics.names[side]}" is silent while the other flows, so its clock is held.'
             )

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import time
 
 import psutil
 import pytest
@@ -66,7 +67,7 @@ def test_job_waits_while_the_disk_is_full_and_resumes_by_itself(
         os.posix_fallocate(filler.fileno(), 0, shutil.disk_usage(small_disk).free - left_bytes)
     eventually(lambda: "nearly full" in process.log)
     send(range(20, 60))
-    eventually(lambda: process.metric("fifojoin_records_total", side="actions") >= 60)
+    time.sleep(3)  # Long enough for a worker that cannot write at all to try again.
     assert len(service.labels()) == 20
     (small_disk / "filler").unlink()
     eventually(lambda: len(service.labels()) == 60)

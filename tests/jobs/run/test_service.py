@@ -39,7 +39,9 @@ def test_last_windows_close_when_traffic_stops(service):
     assert process.metric("fifojoin_records_total", side="actions") == 2
     assert process.metric("fifojoin_rejects_total", reason="invalid") == 1
     eventually(lambda: process.metric("fifojoin_examples_total") == 2)
+    assert process.metric("fifojoin_problems") == 0
     assert process.stop() == 0
+    assert "is silent" not in process.log
     [reject] = service.rejects()
     assert (reject["source"]["topic"], reject["payload"]) == (service.topics["actions"], '{"key": "broken"}')
 

@@ -1,0 +1,69 @@
+"""How a kind of table plugs into SQL. Nothing here needs apsw.
+
+A table whose metadata has {"kind": NAME} is read through `source(store, table)` in the module that `KINDS`
+names. One whose metadata has "part_of" serves another table, and SQL does not list it.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from typing import Any, Literal, NamedTuple, Protocol
+
+KINDS = {"typed": "fifokv.typed.source", "series": "fifokv.series.source"}
+
+Value = int | float | str | bytes | None
+SqlType = Literal["INTEGER", "REAL", "TEXT", "BLOB"]
+Narrowing = Literal["equal", "range"]
+
+
+class Column(NamedTuple):
+    name: str
+    type: SqlType
+    hidden: bool = False
+    """Left out of `SELECT *`. Hidden columns, in order, are also the arguments of `FROM name(...)`."""
+
+
+class Range(NamedTuple):
+    """The values with start <= value < stop, both of the column's type. None is an open end."""
+
+    start: Any = None
+    stop: Any = None
+    is_single: bool = False
+    """Whether `start` is the only value in it."""
+
+    def holds(self, value: Value) -> bool:
+        if value is None:
+            return False
+        return (self.start is None or self.start <= value) and (self.stop is None or value < self.stop)
+
+
+class Plan(NamedTuple):
+    text: str
+    """What EXPLAIN shows."""
+    cost: float
+    """About how many rows it visits. SQLite orders a join by this."""
+    narrowed: Set[str]
+    """The columns whose ranges `batches` applies exactly. SQLite checks every other condition."""
+
+
+class Cells(Protocol):
+    def __getitem__(self, row: int, /) -> Value: ...
+
+
+class Batch(NamedTuple):
+    size: int
+    column: Callable[[str], Cells]
+    """Called at most once for a column, and only when SQLite asks for it. A count asks for none."""
+
+
+class Source(Protocol):
+    @property
+    def columns(self) -> Sequence[Column]: ...
+
+    def plan(self, offered: Mapping[str, Narrowing], used: Set[str]) -> Plan:
+        """How it would answer a query that names the `used` columns and has conditions on the `offered`."""
+
+    def batches(self, ranges: Mapping[str, Range], used: Set[str]) -> Iterator[Batch]:
+        """The rows within all the ranges, in any order. `IN` calls this once for each value.
+
+        The ranges are those of a plan's `narrowed`, less any whose value has another type than its column.
+        Raise fifokv.Error or ValueError to refuse the query with a message.
+        """

@@ -13,7 +13,8 @@ import zlib
 from contextlib import closing
 from pathlib import Path
 
-from confluent_kafka import Producer
+from confluent_kafka import Producer, TopicPartition
+from confluent_kafka.admin import AdminClient
 from prometheus_client.parser import text_string_to_metric_families
 
 from pipeline.job import load_job
@@ -41,14 +42,29 @@ def eventually(condition, timeout_s=60):
 
 
 class Process:
-    def __init__(self, job_file, flags):
+    def __init__(self, job_file, flags, command="run"):
         self._log = job_file.with_name(f"{uuid.uuid4().hex[:8]}.log")
         with self._log.open("w") as log:
-            self.popen = subprocess.Popen([FIFOJOIN, "run", job_file, *flags], stdout=log, stderr=log)
+            self.popen = subprocess.Popen([FIFOJOIN, command, job_file, *flags], stdout=log, stderr=log)
+
+    @property
+    def lines(self):
+        """Whole ones only."""
+        return self._log.read_text().split("\n")[:-1]
 
     @property
     def log(self):
-        return self._log.read_text()
+        return "".join(f"{json.loads(line)['message'] if line[:1] == '{' else line}\n" for line in self.lines)
+
+    @property
+    def url(self):
+        return eventually(
+            lambda: self._alive() and re.search(r"(http://127\.0\.0\.1:\d+)/metrics", self.log)
+        )[1]
+
+    def _alive(self):
+        assert self.popen.poll() is None, self.log
+        return True
 
     def wait(self, timeout_s=120):
         status = self.popen.wait(timeout_s)
@@ -60,9 +76,7 @@ class Process:
         return self.wait()
 
     def metric(self, name, **labels):
-        assert self.popen.poll() is None, self.log
-        url = eventually(lambda: re.search(r"http://127\.0\.0\.1:\d+/metrics", self.log))[0]
-        with urllib.request.urlopen(url, timeout=30) as reply:
+        with urllib.request.urlopen(f"{self.url}/metrics", timeout=30) as reply:
             families = text_string_to_metric_families(reply.read().decode())
         samples = [sample for family in families for sample in family.samples if sample.name == name]
         assert samples, f"no metric is named {name}"
@@ -117,14 +131,25 @@ class Service:
             producer.produce(self.topics[side], json.dumps(record), partition=partition)
         assert producer.flush(120) == 0
 
+    def ends(self, side):
+        cluster, topic = Cluster({"bootstrap.servers": self.broker.address}), self.topics[side]
+        return cluster.high_watermarks(topic, range(cluster.topic(topic).partitions))
+
+    def delete_before(self, side, offset, partition=0):
+        admin = AdminClient({"bootstrap.servers": self.broker.address})
+        [future] = admin.delete_records([TopicPartition(self.topics[side], partition, offset)]).values()
+        future.result()
+
     def job_file(self, name="job"):
         """Each name has a store of its own, as on another machine."""
         path = self.folder / f"{name}.toml"
-        path.write_text(toml(self.settings | {"store": self.settings["store"] | {"path": f"state-{name}"}}))
+        draft = path.with_suffix(".draft")  # A process may be about to read the file.
+        draft.write_text(toml(self.settings | {"store": self.settings["store"] | {"path": f"state-{name}"}}))
+        draft.replace(path)
         return path
 
-    def start(self, *flags, name="job"):
-        self._processes.append(Process(self.job_file(name), flags))
+    def start(self, *flags, name="job", command="run"):
+        self._processes.append(Process(self.job_file(name), flags, command))
         return self._processes[-1]
 
     def run(self, *flags, status=0):

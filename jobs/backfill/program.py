@@ -19,12 +19,12 @@ from jobs.run.display import summary
 from pipeline.errors import UsageError
 from pipeline.files.columns import DecimalMark
 from pipeline.job import Job, load_job
+from pipeline.metrics.status import Status
 from pipeline.model import Formats, Side
 from pipeline.output.bucket import open_bucket
 from pipeline.output.entry import Entry
 from pipeline.output.files import FileDestination
 from pipeline.records import formats_for
-from pipeline.worker.status import Status
 
 log = logging.getLogger(__name__)
 

@@ -51,11 +51,15 @@ def _with_files(
 def _with_topics(job: Job, limit: int) -> Iterator[Finding]:
     topics = Topics(job, formats_for(job))
     inputs = topics.describe()
+    logs = topics.unrouted()
     sources = {
-        side: TopicSource(topics.cluster, job.kafka, topics.names[side], inputs.partitions) for side in SIDES
+        side: TopicSource(logs.cluster, job.kafka, logs.names[side], logs.require(side).partitions)
+        for side in SIDES
     }
     survey = take_survey(job, sources, limit, _start_ms(job))
     yield from _of_records(survey, is_live=True)
+    if job.actions.source_topic:
+        yield meeting.routing(job, topics)
     yield from records.order(survey)
     yield places.output(job, inputs)
     yield places.disk(survey, None)

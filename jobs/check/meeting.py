@@ -4,9 +4,14 @@ from collections.abc import Iterator
 
 from jobs.check.findings import Finding, Level
 from jobs.check.matching import Matching
+from jobs.route.service import check_router
 from jobs.sampling.sample import quantile
 from jobs.sampling.wording import counted, duration, quoted, rounded_up, share
-from pipeline.job import Label
+from pipeline.errors import Failure
+from pipeline.job import Job, Label
+from pipeline.kafka.inputs import Topics
+from pipeline.records import formats_for
+from pipeline.routing.detection import partitioners_that_fit
 
 _MORE = "Sample more with --records."
 
@@ -16,12 +21,23 @@ def findings(matching: Matching, is_live: bool) -> Iterator[Finding]:
         return
     if matching.met or matching.unmet:
         yield _joined(matching)
-    if matching.met and is_live:
+    if matching.met and is_live and not matching.job.actions.source_topic:
         yield _partitions(matching)
     # Exposures are many and quick, and would hide the delays that matter.
     if delays_ms := matching.delays_ms(frozenset().union(*(label.types for label in matching.job.labels))):
         yield _delays(matching, delays_ms)
     yield _labels(matching)
+
+
+def routing(job: Job, topics: Topics) -> Finding:
+    try:
+        check_router(job)
+        names = partitioners_that_fit(job, formats_for(job), topics)
+    except Failure as failure:
+        return Finding("FAIL", "partitions", str(failure))
+    if len(names) > 1:
+        return Finding("warn", "partitions", "The features are too few to show how they are partitioned.")
+    return Finding("ok", "partitions", f'Actions are routed to "{job.actions.topic}" with {names[0]}.')
 
 
 def _joined(matching: Matching) -> Finding:
@@ -61,7 +77,7 @@ def _partitions(matching: Matching) -> Finding:
         return Finding("ok", "partitions", "Each action is in its request's partition.")
     text = (
         f"{share(apart, count)} of actions are not in their request's partition, so their requests would "
-        "become false negatives. Write both logs with the same Kafka key and partitioner."
+        "become false negatives. Set route = true under [actions]."
     )
     return Finding("FAIL" if apart >= 0.01 * count else "warn", "partitions", text)
 
@@ -109,7 +125,8 @@ def _too_late(matching: Matching, label: Label) -> str | None:
 
 def _labels(matching: Matching) -> Finding:
     job = matching.job
-    joined = [m.action for m in matching.met if m.has_item and m.is_together and matching.counts(m.delay_ms)]
+    together = [m for m in matching.met if m.is_together or job.actions.source_topic]
+    joined = [m.action for m in together if m.has_item and matching.counts(m.delay_ms)]
     joined = list({(a.key, a.item, a.id or at): a for at, a in enumerate(joined)}.values())  # without repeats
     counts = {label.name: sum(action.type in label.types for action in joined) for label in job.labels}
     if any(counts.values()):

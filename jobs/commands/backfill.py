@@ -28,7 +28,7 @@ def backfill(
     Reads .jsonl, .json, .csv, .tsv, .parquet and .tfrecord, with or without .gz, in any order of time.
     """
     from jobs.backfill.program import run_backfill
-    from jobs.run.display import configure_logging
+    from jobs.run.logs import configure_logging
     from pipeline.worker.tuning import tune_process
 
     configure_logging()

@@ -19,13 +19,14 @@ from jobs.demo.logs import PARTITIONS, Sender, partition_of
 from jobs.demo.traffic import Event, Traffic
 from jobs.run.display import Display
 from jobs.run.supervisor import Supervisor
+from jobs.run.workers import worker_tasks
 from pipeline.errors import Failure
 from pipeline.job import Job
 from pipeline.job.settings import Secrets
 from pipeline.kafka.cluster import TIMEOUT_S, client_settings
+from pipeline.metrics.status import Status
 from pipeline.model import SIDES
 from pipeline.worker.plan import make_plan
-from pipeline.worker.status import Status
 
 _BURST_BYTES = 4 * 2**20  # a partition
 _STALL_S = 60.0
@@ -38,11 +39,11 @@ def join_traffic(job: Job, traffic: Traffic, should_stop: Callable[[], bool]) ->
         ends = {side: {number: sent[side, number] for number in range(PARTITIONS)} for side in SIDES}
         plan = replace(make_plan(job), ends=ends, close_windows=True)
         has_ended = threading.Event()
-        supervisor = Supervisor(plan, lambda: should_stop() or (feeding.done() and bool(feeding.exception())))
+        supervisor = Supervisor(lambda: should_stop() or (feeding.done() and bool(feeding.exception())))
         feeding = thread.submit(_feed, traffic, servers, supervisor.status, has_ended)
         try:
             with Display(job, supervisor.status):
-                supervisor.run()
+                supervisor.run(worker_tasks(plan))
         finally:
             has_ended.set()
         feeding.result()

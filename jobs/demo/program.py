@@ -11,7 +11,7 @@ from jobs.demo.audit import audit
 from jobs.demo.folder import demo_folder
 from jobs.demo.joining import join_traffic
 from jobs.demo.traffic import Scenario, Traffic
-from jobs.run.display import configure_logging
+from jobs.run.logs import configure_logging
 from jobs.run.supervisor import StopSignal
 from jobs.train.command import train
 from jobs.train.loading import INSTALL, has_tensorflow

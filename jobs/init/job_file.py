@@ -141,6 +141,8 @@ def _actions(proposal: Proposal, topic: str | None, folder: Path) -> list[str]:
         lines += _set("item", items.acted_on.name, f"{share(items.found, 1)} are among their request's items")
     if proposal.action_id:
         lines += _set("id", proposal.action_id.name, "an action that is sent twice counts once")
+    if topic and proposal.needs_routing:
+        lines.append(_line("route = true", "the actions are not partitioned like the features"))
     return lines
 
 

@@ -62,15 +62,18 @@ class Proposal:
                 f"Only {share(len(meeting.pairs), len(rows['actions']))} of the actions find their key. "
                 "If it is the wrong key, give --key and --action-key."
             )
-        if any(
-            rows["features"][a].stretch.partition != rows["actions"][b].stretch.partition
-            for a, b in meeting.pairs
-        ):
+        if self.needs_routing:
             doubts.append(
-                "Requests and their actions are in different partitions, so `run` would not join them. Write "
-                "both logs by the same key and partitioner, to topics with the same number of partitions."
+                "Requests and their actions are in different partitions, so the job routes the actions. "
+                'That needs pip install ".[faust]".'
             )
         return doubts
+
+    @property
+    def needs_routing(self) -> bool:
+        features, actions = (self.logs[side].rows for side in SIDES)
+        pairs = self.link.meeting.pairs
+        return any(features[a].stretch.partition != actions[b].stretch.partition for a, b in pairs)
 
     def _type_doubts(self, wishes: Wishes) -> list[str]:
         if self.outcomes.type or wishes.type == "" or self.outcomes.labels[0].aggregate != "any":

@@ -1,6 +1,5 @@
-"""What a running job shows: its log and, on a terminal, its counts as they change."""
+"""What a running job shows on a terminal: its counts as they change."""
 
-import logging
 import sys
 import time
 from collections import deque
@@ -14,27 +13,11 @@ from rich.table import Table
 from rich.text import Text
 
 from pipeline.job import Job
+from pipeline.metrics.status import Status
 from pipeline.model import SIDES
-from pipeline.worker.status import Status
 
 _REASONS = ("invalid", "too_large", "late", "no_features")
 _KINDS = ("positive", "negative", "correction")
-
-
-class _ToStderr(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        print(
-            self.format(record), file=sys.stderr, flush=True
-        )  # Looked up each time, as the display replaces it.
-
-
-def configure_logging() -> None:
-    logging.basicConfig(
-        level=logging.INFO,
-        format="%(asctime)s %(levelname)s %(message)s",
-        datefmt="%F %T",
-        handlers=[_ToStderr()],
-    )
 
 
 def summary(status: Status) -> str:
@@ -97,6 +80,7 @@ class Display:
         held = [
             text for role in ("live", "restoring", "standby") for text in gauge(f"partitions.{role}", role)
         ]
+        held += [f"{counts['routed']:,} actions routed"] if counts["routed"] else []
         held += gauge("restore.records", "records to restore")
         size = decimal(gauges["store.bytes"])
         head = f"{self._job.name}   partitions: {', '.join(held) or 'none yet'}   store: {size}"

@@ -1,29 +1,30 @@
-"""Runs a machine's workers: one in this process, or several in processes that it restarts."""
+"""Runs a machine's tasks: one in this process, or several in processes that it restarts."""
 
 import logging
 import logging.handlers
 import multiprocessing
-import shutil
 import signal
 import threading
 import time
-from collections import deque
-from collections.abc import Callable
+from collections import defaultdict, deque
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import cast
 
-import fifokv
 from pipeline.errors import Failure
-from pipeline.worker.plan import Plan
-from pipeline.worker.process import Worker, worker_folder
-from pipeline.worker.status import Status, combined
+from pipeline.metrics.server import Health
+from pipeline.metrics.status import Status, combined
 
 log = logging.getLogger(__name__)
 
-_CRASH_LIMIT = 10  # a minute, for each worker
+# Takes `should_stop` and `report`. It is pickled if it runs in a process of its own.
+Task = Callable[[Callable[[], bool], Callable[[Status], None]], None]
+
+_CRASH_LIMIT = 10  # a minute, for each task
+_STUCK_S = 300.0  # longer than any one wait for Kafka or the output
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
@@ -45,25 +46,43 @@ class StopSignal:
 
 
 class Supervisor:
-    def __init__(self, plan: Plan, should_stop: Callable[[], bool]) -> None:
-        self._plan, self._should_stop = plan, should_stop
-        self._statuses = [Status() for _ in range(plan.workers)]
-        self._past = Status()  # the counts of workers that have died
-        self._children: dict[Connection, tuple[int, BaseProcess]] = {}
-        self._crashes_s: deque[float] = deque(maxlen=_CRASH_LIMIT * plan.workers)
+    def __init__(self, should_stop: Callable[[], bool]) -> None:
+        self._should_stop = should_stop
+        self._tasks: Mapping[str, Task] = {}
+        self._reports: dict[str, tuple[Status, float]] = {}  # each task's last, and when it came
+        self._past = Status()  # the counts of tasks that have ended
+        self._children: dict[Connection, tuple[str, BaseProcess]] = {}
+        self._crashes_s: defaultdict[str, deque[float]] = defaultdict(partial(deque, maxlen=_CRASH_LIMIT))
+        self._changing = threading.Lock()  # so that a scrape never sees a count twice, or not at all
 
     def status(self) -> Status:
-        return combined([self._past, *self._statuses])
+        with self._changing:
+            return combined([self._past, *(status for status, _ in self._reports.values())])
 
-    def run(self) -> None:
-        self._delete_spare_stores()
-        if self._plan.workers == 1:
-            Worker(self._plan, 0, self._should_stop, partial(self._statuses.__setitem__, 0)).run()
+    def health(self) -> Health:
+        reports, now_s = dict(self._reports), time.monotonic()
+        stuck = [f"{name} is stuck." for name, (_, at_s) in reports.items() if now_s - at_s > _STUCK_S]
+        unready = [f"{name} is not ready." for name, (s, _) in reports.items() if not s.gauges["ready"]]
+        is_between = not reports or self._should_stop()
+        return Health(stuck, stuck + unready + ["It is starting or stopping."] * is_between)
+
+    def run(
+        self, tasks: Mapping[str, Task], apart: bool = False, until: Callable[[], bool] | None = None
+    ) -> None:
+        """Runs them to their end, or `until`. A single task runs in this process, unless `apart`."""
+        self._tasks = tasks
+        for name in list(self._reports):
+            self._retire(name)
+        for name in tasks:
+            self._report(name, Status())
+        if len(tasks) == 1 and not apart:
+            [(name, task)] = tasks.items()
+            task(self._should_stop, partial(self._report, name))
             return
         try:
-            for index in range(self._plan.workers):
-                self._start(index)
-            while self._children and not self._should_stop():
+            for name in tasks:
+                self._start(name)
+            while not (self._should_stop() or (until() if until else not self._children)):
                 self._listen(restart=True)
         finally:
             for pipe in self._children:
@@ -73,13 +92,21 @@ class Supervisor:
                 with suppress(Failure):  # The first one is the one to show.
                     self._listen(restart=False)
 
-    def _start(self, index: int) -> None:
+    def _report(self, name: str, status: Status) -> None:
+        with self._changing:
+            self._reports[name] = (status, time.monotonic())
+
+    def _retire(self, name: str, restarts: int = 0) -> None:
+        with self._changing:
+            self._past.counts.update(self._reports.pop(name)[0].counts, restarts=restarts)
+
+    def _start(self, name: str) -> None:
         context = multiprocessing.get_context("spawn")  # librdkafka's threads do not survive a fork.
         ours, theirs = context.Pipe()
-        process = context.Process(target=_work, args=(self._plan, index, theirs))
+        process = context.Process(target=_work, args=(self._tasks[name], theirs))
         process.start()
         theirs.close()
-        self._children[ours] = (index, process)
+        self._children[ours] = (name, process)
 
     def _listen(self, restart: bool) -> None:
         for pipe in cast("list[Connection]", wait(list(self._children), 0.1)):
@@ -91,34 +118,28 @@ class Supervisor:
             if isinstance(message, Failure):
                 raise message
             if isinstance(message, logging.LogRecord):
+                message.source = self._children[pipe][0]
                 logging.getLogger(message.name).handle(message)
             else:
-                self._statuses[self._children[pipe][0]] = message
+                self._report(self._children[pipe][0], message)
 
     def _bury(self, pipe: Connection, restart: bool) -> None:
-        index, process = self._children.pop(pipe)
+        name, process = self._children.pop(pipe)
         pipe.close()
         process.join()
         if process.exitcode == 0 or not restart or self._should_stop():
             return
-        self._crashes_s.append(time.monotonic())
-        if len(self._crashes_s) == self._crashes_s.maxlen and time.monotonic() - self._crashes_s[0] < 60:
-            raise Failure("The workers keep dying. The log above has the cause; nothing committed is lost.")
-        log.warning("Worker %d ended with status %s. Starting it again.", index, process.exitcode)
-        self._past = combined([self._past, Status(self._statuses[index].counts)])
-        self._statuses[index] = Status()
-        self._start(index)
-
-    def _delete_spare_stores(self) -> None:
-        """Those of an earlier run with more workers would never expire."""
-        used = {worker_folder(self._plan, index) for index in range(self._plan.workers)}
-        for folder in set(self._plan.job.store.path.glob("worker-*/")) - used:
-            with suppress(fifokv.Error), fifokv.open(folder / "features"):
-                shutil.rmtree(folder)
+        (crashes_s := self._crashes_s[name]).append(time.monotonic())
+        if len(crashes_s) == _CRASH_LIMIT and time.monotonic() - crashes_s[0] < 60:
+            raise Failure(f"{name} keeps dying. The log above has the cause; nothing committed is lost.")
+        log.warning("%s ended with status %s. Starting it again.", name, process.exitcode)
+        self._retire(name, restarts=1)
+        self._report(name, Status())
+        self._start(name)
 
 
 class _Uplink:
-    """A worker's end of the pipe, which its threads share."""
+    """A task's end of the pipe, which its threads share."""
 
     def __init__(self, pipe: Connection) -> None:
         self._pipe, self._sending = pipe, threading.Lock()
@@ -130,19 +151,19 @@ class _Uplink:
             self._pipe.send(message)
 
     def _await_stop(self) -> None:
-        with suppress(EOFError, OSError):  # A supervisor that was killed stops its workers too.
+        with suppress(EOFError, OSError):  # A supervisor that was killed stops its tasks too.
             self._pipe.recv()
         self.is_stopping = True
 
 
-def _work(plan: Plan, index: int, pipe: Connection) -> None:
+def _work(task: Task, pipe: Connection) -> None:
     # A terminal or systemd signals the whole group, and the supervisor passes it on.
     for number in _SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     uplink = _Uplink(pipe)
     handler = logging.handlers.QueueHandler(uplink)  # type: ignore[arg-type]  # It only ever puts.
-    logging.basicConfig(level=logging.INFO, format=f"Worker {index}: %(message)s", handlers=[handler])
+    logging.basicConfig(level=logging.INFO, format="%(message)s", handlers=[handler])
     try:
-        Worker(plan, index, lambda: uplink.is_stopping, uplink.put_nowait).run()
+        task(lambda: uplink.is_stopping, uplink.put_nowait)
     except Failure as failure:
         uplink.put_nowait(failure)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jobs.run.display import configure_logging
+from jobs.run.logs import configure_logging
 from jobs.run.supervisor import StopSignal
 from jobs.train.loading import load_tensorflow, require_tensorflow
 from jobs.train.settings import Settings

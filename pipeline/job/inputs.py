@@ -32,14 +32,17 @@ def read_features(table: Table, *, kafka: bool) -> Features:
     )
 
 
-def read_actions(table: Table, features: Features, *, kafka: bool) -> Actions:
+def read_actions(table: Table, features: Features, job_name: str, *, kafka: bool) -> Actions:
     log = _read_log(table, kafka=kafka)
-    if kafka and table.flag("route"):
-        table.fail(
-            "route", "is not available yet. Produce the actions with the features' key and partitioner."
-        )
     if kafka and log["topic"] == features.topic:
         table.refuse("topic", "The features have this topic too. Each log needs its own.")
+    if kafka and table.flag("route"):
+        routed = table.parsed("routed_topic", kafka_name) or f"{job_name}.routed"
+        if routed in (log["topic"], features.topic):
+            table.fail("routed_topic", f'is "{routed}", which is one of the logs. Name a topic of its own.')
+        log |= {"topic": routed, "source_topic": log["topic"]}
+    elif kafka:
+        table.forbid(["routed_topic"], "needs route = true. Set that, or remove this.")
     if features.items and "item" not in table:
         table.missing("item", '"item_id", to say which of a request\'s items an action is on')
     if not features.items:

@@ -43,7 +43,7 @@ def _parse(text: str, file: Path, *, kafka: bool) -> Job:
         "name", '"ctr"'
     )
     features = read_features(root.table("features"), kafka=kafka)
-    actions = read_actions(root.table("actions"), features, kafka=kafka)
+    actions = read_actions(root.table("actions"), features, name, kafka=kafka)
     join = read_join(root.table("join"), actions)
     labels, action_types = read_labels(root.table("labels"), actions, join)
     if not labels:
@@ -94,7 +94,7 @@ def _check_folders(root: Table, job: Job) -> None:
 def _check_cluster(root: Table, job: Job) -> None:
     if not (job.kafka.get("bootstrap.servers") or job.kafka.get("metadata.broker.list")):
         root.table("kafka").missing('"bootstrap.servers"', '"localhost:9092"')
-    if job.output.topic in (job.features.topic, job.actions.topic):
+    if job.output.topic in (job.features.topic, job.actions.topic, job.unrouted.actions.topic):
         root.table("output").refuse("topic", "The job reads this topic. Write to another.")
     for side, log in [("features", job.features), ("actions", job.actions)]:
         if log.format in ("avro", "protobuf") and not log.schema and not job.schema_registry.get("url"):

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 Format = Literal["json", "example", "sequence_example", "raw", "avro", "protobuf"]
 FieldType = Literal["int", "float", "string"]
@@ -56,6 +57,7 @@ class Actions(Log, frozen=True):
     type_header: str | None
     item: str | None
     id: str | None
+    source_topic: str | None = None  # the users' own, where `topic` is the routed one
 
     @property
     def have_types(self) -> bool:
@@ -126,7 +128,13 @@ class Job(Struct, frozen=True):
     @property
     def reads_headers(self) -> bool:
         in_logs = any(log.key_header or log.time_header for log in (self.features, self.actions))
-        return in_logs or self.actions.type_header is not None
+        return in_logs or bool(self.actions.type_header or self.actions.source_topic)
+
+    @property
+    def unrouted(self) -> "Job":
+        """The job as if it read the users' own action topic."""
+        topic = self.actions.source_topic or self.actions.topic
+        return replace(self, actions=replace(self.actions, topic=topic, source_topic=None))
 
     @property
     def join_features(self) -> dict[str, FieldType]:

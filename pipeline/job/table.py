@@ -21,7 +21,7 @@ _LOG_KEYS = (
 KEYS = {
     "": "name kafka schema_registry features actions join labels store output metrics",
     "features": f"{_LOG_KEYS} items item_key item_fields",
-    "actions": f"{_LOG_KEYS} type type_header item id route",
+    "actions": f"{_LOG_KEYS} type type_header item id route routed_topic",
     "join": "window early grace emit negative_rate exposure correct_until silence_limit start",
     "labels.NAME": "on aggregate field",
     "store": "path ttl standbys max_size",

@@ -16,6 +16,7 @@ from pipeline.join.requests import Requests
 from pipeline.join.rows import Stamp
 from pipeline.join.windows import Context, Results, Window
 from pipeline.model import Action, Formats, Record, Side, Unusable
+from pipeline.routing.envelope import Heartbeat, open_envelope
 
 _MAX_AHEAD_MS = 600_000
 _STEP_ROWS = 256  # bounds the time and the output of one `advance`
@@ -28,6 +29,18 @@ def _ahead(time_ms: int) -> Unusable:
 
 def clock_reading(time_ms: int, record: Record, now_ms: int) -> int:
     return min(time_ms, record.timestamp_ms or time_ms, now_ms)
+
+
+def witness_of(action: Action | int | None, record: Record, now_ms: int) -> tuple[bytes, int] | None:
+    """The key and time with which an action moves the clock, if it does."""
+    if action is None:
+        return None
+    key, time_ms = (
+        (action.key, action.time_ms)
+        if isinstance(action, Action)
+        else (record.key or b"%d" % record.offset, action)
+    )
+    return (key, time_ms) if time_ms <= now_ms + _MAX_AHEAD_MS else None
 
 
 class Join:
@@ -47,9 +60,13 @@ class Join:
 
     def add(self, side: Side, records: Sequence[Record], now_ms: int) -> None:
         """Takes the next records of a log. Windows close and state goes only in `advance`."""
-        if records:
-            self.position.counts[f"{side}.read"] += len(records)
-            (self._add_features if side == "features" else self._add_actions)(records, now_ms)
+        position, is_routed = self.position, side == "actions" and self._job.actions.source_topic
+        if new := (self._first_copies(records) if is_routed else records):
+            position.counts[f"{side}.read"] += len(new)
+            (self._add_features if side == "features" else self._add_actions)(new, now_ms)
+        if is_routed and records:
+            position.actions.offset = records[-1].offset + 1
+            position.sources.move(position.actions.clock)
 
     def replay(self, side: Side, records: Sequence[Record]) -> None:
         """Stores again what the position has already passed. It decides nothing and writes nothing."""
@@ -177,6 +194,24 @@ class Join:
             for key, stamp, value in due:
                 Window(context, key, stamp, value).close(key in acted_on)
 
+    def _first_copies(self, records: Sequence[Record]) -> list[Record]:
+        """The actions among routed messages, less those that a router has sent before."""
+        position, actions = self.position, []
+        for record in records:
+            envelope = open_envelope(record)
+            if isinstance(envelope, Heartbeat):
+                position.actions_from_ms = max(position.actions_from_ms, position.sources.hear(envelope))
+            elif envelope and not position.sources.is_new(envelope):
+                position.actions.skipped.add(record.offset)
+                position.counts["actions.resent"] += 1
+            elif envelope and envelope.dropped_bytes:
+                position.counts["actions.read"] += 1
+                error = f"it has {envelope.dropped_bytes:,} bytes, which is more than the routed topic takes"
+                self._refuse("actions", record, Unusable(error, "too_large"))
+            else:
+                actions.append(record)
+        return actions
+
     def _add_actions(self, records: Sequence[Record], now_ms: int) -> None:
         position, context = self.position, self._context
         actions = self._read_actions(records, now_ms)
@@ -214,7 +249,7 @@ class Join:
         self, actions: Sequence[tuple[Action, Record]], known: Mapping[bytes, Sequence[Stamp]]
     ) -> list[tuple[Window, Action, Record]]:
         """Joins each action or lets it wait. Returns those whose window has closed."""
-        position, context = self.position, self._context
+        context = self._context
         after_close = []
         windows: list[Window] = []
         windows_key = None
@@ -228,7 +263,7 @@ class Join:
             if window and window.is_closed:
                 after_close.append((window, action, record))
             elif window and window.take(action, record.offset):
-                position.counts["actions.joined"] += 1
+                window.count_joined(action, record.offset)
             else:
                 self._wait(action, record, () if window else windows)
         return after_close
@@ -245,14 +280,13 @@ class Join:
                 continue
             if isinstance(action, Action):
                 actions.append((action, record))
-                keys.append(action.key)
-                readings_ms.append(clock_reading(action.time_ms, record, now_ms))
-                continue
-            self.position.counts["actions.ignored"] += 1
-            if action is not None and action <= now_ms + _MAX_AHEAD_MS:
-                keys.append(record.key or b"%d" % record.offset)
-                readings_ms.append(clock_reading(action, record, now_ms))
-        self.position.actions.clock.observe(readings_ms, keys, self._job.join.grace_ms)
+            else:
+                self.position.counts["actions.ignored"] += 1
+            if witness := witness_of(action, record, now_ms):
+                keys.append(witness[0])
+                readings_ms.append(clock_reading(witness[1], record, now_ms))
+        if not self._job.actions.source_topic:  # Routing mixes its sources, so only heartbeats tell the time.
+            self.position.actions.clock.observe(readings_ms, keys, self._job.join.grace_ms)
         return actions
 
     def _wait(self, action: Action, record: Record, missed: Sequence[Window]) -> None:
@@ -268,7 +302,7 @@ class Join:
         if corrects and in_window:
             self.position.late.add(record.offset)
         if (corrects and window.correct(action, record.offset)) or not in_window:
-            self.position.counts["actions.joined"] += 1
+            window.count_joined(action, record.offset)
         else:
             self._context.reject(
                 "actions", record.offset, record.value, "late", "its window had already closed"

@@ -13,6 +13,7 @@ from msgspec import Struct, field
 from pyroaring import BitMap64
 
 from pipeline.join.clock import NEVER, Clock
+from pipeline.join.sources import Sources
 from pipeline.model import Side
 
 _MAX_MARKS = 32
@@ -60,6 +61,7 @@ class Position(Struct):
     # Request's offset -> where its window starts, if an earlier request with its key overlaps it.
     overlaps: dict[int, int] = {}
     counts: dict[str, int] = field(default_factory=Counter)
+    sources: Sources = field(default_factory=Sources)  # of routed actions
 
     def __post_init__(self) -> None:
         self.counts = Counter(self.counts)

@@ -4,6 +4,7 @@ A record is stored under its key, with its offset as the tag. While one holds th
 with the same key is stored under `key | 0xff | offset u64` and listed in a row of its own.
 """
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
@@ -12,6 +13,7 @@ import fifokv
 from pipeline.job import Job
 from pipeline.join.position import Position
 from pipeline.join.rows import Kind, Queue, RowStore, Stamp, unpack_stamps
+from pipeline.metrics.tallies import LOOKUP_DURATION
 
 _AHEAD_BYTES = 8 * 2**20
 _FIRST_AHEAD = 8  # records, while none has been seen
@@ -122,6 +124,8 @@ class Requests:
             seconds = [_second_place(key, offset) for offset, key in keys.items()]
             stamps = self._table.stamps(seconds)
             places = [b if stamp else a for a, b, stamp in zip(places, seconds, stamps, strict=True)]
+        started_s = time.perf_counter()
         values = self._table.get_many(places)
+        LOOKUP_DURATION.observe((time.perf_counter() - started_s) / len(places), len(places))
         self._largest_bytes = max(self._largest_bytes, *(len(value or b"") for value in values))
         return dict(zip(keys, values, strict=True))

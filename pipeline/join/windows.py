@@ -9,6 +9,7 @@ from pipeline.join.labels import Tally, is_sampled
 from pipeline.join.position import Position
 from pipeline.join.requests import Requests
 from pipeline.join.rows import Stamp
+from pipeline.metrics.tallies import ACTION_DELAY
 from pipeline.model import Action, Formats, Pieces, Reason, Request, Side, Subject, Unusable
 
 
@@ -77,6 +78,11 @@ class Window:
     def fits(self, action: Action) -> bool:
         return self.start_ms <= action.time_ms <= self.end_ms
 
+    def count_joined(self, action: Action, offset: int) -> None:
+        self._context.settle(offset, None)
+        self._context.position.counts["actions.joined"] += 1
+        ACTION_DELAY.observe((action.time_ms - self.time_ms) / 1000)
+
     def pass_by(self, action: Action, offset: int) -> None:
         """Notes a waiting action that has this key and lies outside this window."""
         context = self._context
@@ -96,7 +102,7 @@ class Window:
             if not self.fits(action):
                 self.pass_by(action, offset)
             elif self.take(action, offset):
-                context.settle(offset, "actions.joined")
+                self.count_joined(action, offset)
 
     def take(self, action: Action, offset: int) -> bool:
         """Joins an action that fits the open window. False if it has to wait."""
@@ -153,7 +159,8 @@ class Window:
                 if offset in context.position.waiting:
                     self.pass_by(action, offset)
             elif action.item in items:
-                context.settle(offset, "actions.joined")
+                if offset in context.position.waiting:
+                    self.count_joined(action, offset)
                 yield action, offset
 
     def _tally(

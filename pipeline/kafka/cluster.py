@@ -8,7 +8,14 @@ from contextlib import suppress
 from functools import wraps
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
-from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka import (
+    ConsumerGroupTopicPartitions,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    TopicCollection,
+    TopicPartition,
+)
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec
 
 from pipeline.errors import Failure, UsageError
@@ -16,6 +23,7 @@ from pipeline.errors import Failure, UsageError
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 TIMEOUT_S = 5.0
+EMBEDDED = "mockCluster"  # how the ids of the demo's broker and its topics start
 
 client_log = logging.getLogger("librdkafka")
 client_log.addHandler(logging.NullHandler())
@@ -39,6 +47,9 @@ _UNSETTLED = {
     KafkaError.LEADER_NOT_AVAILABLE,
     KafkaError.OFFSET_NOT_AVAILABLE,
     KafkaError.UNKNOWN_TOPIC_OR_PART,
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+    KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.NOT_COORDINATOR,
 }
 
 
@@ -82,7 +93,7 @@ class Cluster:
     def topic(self, name: str) -> Topic | None:
         try:
             # The demo's embedded broker has no controller to describe topics, and it never deletes one.
-            if (cluster_id := self._admin.cluster_id(timeout=TIMEOUT_S) or "").startswith("mockCluster"):
+            if (cluster_id := self._admin.cluster_id(timeout=TIMEOUT_S) or "").startswith(EMBEDDED):
                 listed = self._admin.list_topics(timeout=TIMEOUT_S).topics.get(name)
                 return Topic(cluster_id, len(listed.partitions)) if listed else None
         except KafkaException as error:
@@ -120,11 +131,25 @@ class Cluster:
         ]
 
     @_once_settled
+    def committed(self, group: str, topic: str, partitions: Sequence[int]) -> dict[int, int]:
+        """The group's offsets, which are negative where it has none."""
+        wanted = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, p) for p in partitions])
+        future = self._admin.list_consumer_group_offsets([wanted], request_timeout=TIMEOUT_S)[group]
+        return {place.partition: place.offset for place in self._result(future).topic_partitions}
+
+    def delete_group(self, group: str) -> None:
+        future = self._admin.delete_consumer_groups([group], request_timeout=TIMEOUT_S)[group]
+        self._result(future, KafkaError.GROUP_ID_NOT_FOUND)
+
     def max_message_bytes(self, topic: str) -> int:
+        return int(self.topic_config(topic)["max.message.bytes"])
+
+    @_once_settled
+    def topic_config(self, topic: str) -> dict[str, str]:
         [future] = self._admin.describe_configs(
             [ConfigResource("topic", topic)], request_timeout=TIMEOUT_S
         ).values()
-        return int(self._result(future)["max.message.bytes"].value)
+        return {name: entry.value for name, entry in self._result(future).items()}
 
     def ensure_topic(self, name: str, partitions: int, config: dict[str, str]) -> int:
         """Creates the topic unless it exists. Returns its number of partitions."""

@@ -111,9 +111,12 @@ class Reader:
             self._consumer.incremental_unassign([TopicPartition(self._topic, partition)])
             self.partitions.remove(partition)
 
-    def poll(self, wait_s: float) -> dict[int, Batch]:
-        messages = self._consumer.consume(self._count, wait_s)
-        if len(messages) == self._count:
+    def poll(self, wait_s: float, *, prompt: bool = False) -> dict[int, Batch]:
+        """Waits for a whole batch or, with `prompt`, only for its first message."""
+        messages = self._consumer.consume(self._count, 0 if prompt else wait_s)
+        if prompt and not messages:
+            messages = self._consumer.consume(1, wait_s)
+        elif len(messages) == self._count:
             # The client limits a batch by count, so the count follows the size of the records.
             size_bytes = sum(map(len, messages)) + 1
             self._count = max(

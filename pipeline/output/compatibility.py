@@ -63,7 +63,7 @@ def check_entry(entry: Entry, job: Job, inputs: Inputs) -> None:
     # Until an input has had a valid record, how it is read can still be mended.
     unread = tuple(side for side in SIDES if entry.position.of(side).newest_ms == NEVER)
     for name, now in settings_of(job).items():
-        if unread == SIDES or name.startswith(unread):
+        if (unread == SIDES or name.startswith(unread)) and not name.endswith(".topic"):
             continue
         before = entry.settings.get(name, now if name.startswith(_FIELD_TABLES) else None)
         if before != now:
@@ -84,9 +84,9 @@ def check_inputs(job: Job, before: Inputs, now: Inputs) -> None:
         )
     for side in SIDES:
         if getattr(before, f"{side}_id") != getattr(now, f"{side}_id"):
+            names = '" or "'.join(dict.fromkeys(getattr(j, side).topic for j in (job.unrouted, job)))
             raise Failure(
-                f'Topic "{getattr(job, side).topic}" is not the one that this job has read: '
-                f"it was deleted and "
+                f'Topic "{names}" is not the one that this job has read: it was deleted and '
                 f"created again, or this is another cluster.\nTo go on, {_START_ANEW}"
             )
 

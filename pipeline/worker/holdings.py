@@ -11,6 +11,7 @@ import fifokv
 from pipeline.join.requests import RecordMissing
 from pipeline.kafka.group import Group
 from pipeline.kafka.inputs import Topics
+from pipeline.metrics.status import Problems
 from pipeline.model import SIDES
 from pipeline.output.commit_log import CommitLog
 from pipeline.output.destination import Destination, Fenced
@@ -18,7 +19,7 @@ from pipeline.worker.intake import Intake
 from pipeline.worker.partition import Partition, Shared
 from pipeline.worker.plan import Plan
 from pipeline.worker.standbys import Standbys
-from pipeline.worker.status import Problems, counts_since_claim
+from pipeline.worker.status import counts_since_claim
 
 log = logging.getLogger(__name__)
 
@@ -68,6 +69,11 @@ class Holdings:
                 self._tend(partition, partition.number in wanted)
         self._delete_unused()
 
+    def is_ready(self) -> bool:
+        """Whether the worker is in the group, and works on all that the group has given it."""
+        live = {number for number, partition in self.partitions.items() if partition.is_live}
+        return self._group.has_joined and self._group.partitions <= live | self._finished
+
     def is_done(self) -> bool:
         """Whether every partition of the job has reached the end of this run, here or elsewhere."""
         if self.partitions or not self._group.has_joined or self._group.partitions - self._finished:
@@ -95,7 +101,7 @@ class Holdings:
             self._shared.store.drop(number)
         except OSError as error:
             text = f"Partition {number} waits, and will go on from its last commit: {error}"
-            self.problems.note(f"partition {number}", text, _RETRIED_S)
+            self.problems.note("output", text, _RETRIED_S, number)
             self.drop(partition, _RETRY_S)
         else:
             if self.holds(partition):

@@ -7,6 +7,7 @@ from pipeline.job import Job
 from pipeline.join.clock import NEVER, Clock
 from pipeline.model import SIDES, Side
 from pipeline.worker.partition import Partition
+from pipeline.worker.routed import IdleSources
 
 TWIN: Mapping[Side, Side] = {"features": "actions", "actions": "features"}
 
@@ -30,8 +31,10 @@ class _Stretch:
 class Idleness:
     def __init__(self, job: Job) -> None:
         self._rules = job.join
+        self._is_routed = bool(job.actions.source_topic)
         self._grace_s = job.join.grace_ms / 1000
         self._settle_s = min(max(self._grace_s, 0.5), 5.0)
+        self._sources = IdleSources(self._settle_s)
         self._stretches: dict[tuple[Partition, Side], _Stretch] = {}
         self._ends: Mapping[Side, Mapping[int, int]] = {}
         self._answered_s = float("-inf")
@@ -47,7 +50,7 @@ class Idleness:
     def update(
         self, ends: Mapping[Side, Mapping[int, int]], asked_s: float, partitions: list[Partition], now_ms: int
     ) -> None:
-        """Takes the high watermarks of both topics, as asked for after the last update."""
+        """Takes the high watermarks of the users' two topics, as asked for after the last update."""
         was_away = asked_s - self._answered_s > _MAX_GAP_S
         if was_away:
             self._answering_since_s = asked_s
@@ -59,12 +62,19 @@ class Idleness:
             if side not in self._heard or newest_ms != self._heard[side][0]:
                 self._heard[side] = (newest_ms, asked_s)
         self._ends, self._answered_s = ends, asked_s
+        if self._is_routed:
+            self._sources.update(ends["actions"], asked_s, partitions, was_away)
         before, self._stretches = {} if was_away else self._stretches, {}
         self.waits_for, self.silent = set(), set()
         for partition in partitions:
             for side in SIDES:
-                if partition.cursor[side] >= ends[side][partition.number]:
+                if self._is_at_end(partition, side):
                     self._idle(partition, side, before.get((partition, side)), now_ms)
+
+    def _is_at_end(self, partition: Partition, side: Side) -> bool:
+        if side == "actions" and self._is_routed:
+            return not partition.awaits_router
+        return partition.cursor[side] >= self._ends[side][partition.number]
 
     def _idle(self, partition: Partition, side: Side, stretch: _Stretch | None, now_ms: int) -> None:
         position, at_s = partition.join.position, self._answered_s

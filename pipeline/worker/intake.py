@@ -75,11 +75,9 @@ class Intake:
 
     def _is_ahead(self, partition: Partition, side: Side) -> bool:
         twin = TWIN[side]
-        if (
-            not partition.is_live
-            or partition.wanted(twin) is None
-            or (twin, partition.number) in self._at_end
-        ):
+        is_coming = twin == "actions" and partition.awaits_router
+        is_read = (twin, partition.number) in self._at_end and not is_coming
+        if not partition.is_live or partition.wanted(twin) is None or is_read:
             return False
         position = partition.join.position
         return position.of(side).clock.now_ms > position.of(twin).clock.now_ms + self._lead_ms[side]

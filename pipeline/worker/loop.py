@@ -1,32 +1,33 @@
 """A worker's main loop, for as long as its store stays open."""
 
-import logging
 import time
+from collections import Counter
 from collections.abc import Callable
 
-from pipeline.errors import Failure
 from pipeline.join.clock import NEVER
 from pipeline.join.core import clock_reading
 from pipeline.join.first_records import FirstRecords
 from pipeline.kafka.cluster import TIMEOUT_S
 from pipeline.kafka.group import Group
-from pipeline.kafka.inputs import Topics, time_of
-from pipeline.kafka.partitioners import Placement
+from pipeline.kafka.inputs import Topics, deleted_offsets, lost_end, time_of
+from pipeline.kafka.placement import Placement
+from pipeline.metrics.status import Status, combined
 from pipeline.model import SIDES, Side
 from pipeline.output.compatibility import check_inputs
+from pipeline.routing.envelope import is_heartbeat
 from pipeline.worker.holdings import Holdings
 from pipeline.worker.idleness import Idleness
 from pipeline.worker.partition import Partition, Shared
 from pipeline.worker.plan import Plan
 from pipeline.worker.probe import Answer, Probe
 from pipeline.worker.room import Room
-from pipeline.worker.status import Status, combined, status_of
-
-log = logging.getLogger(__name__)
+from pipeline.worker.routed import release_finished_sources
+from pipeline.worker.status import Progress, store_status
 
 _WAIT_S = 0.005
 _TEND_S = 0.02
-_REPORT_S = 0.1
+_REPORT_S = 0.25
+_DONE_S = 0.1
 _CLOSING_S = 0.05  # the longest that one partition's closing windows keep the loop
 
 
@@ -38,13 +39,14 @@ class Loop:
         self._group, self._probe, self._holdings = group, probe, holdings
         self._idleness, self._room = Idleness(plan.job), Room(plan.job, plan.workers)
         self._first = {side: FirstRecords(plan.job, shared.formats, side) for side in SIDES if plan.is_new}
-        self._placement = Placement(plan.job, shared.formats, plan.inputs.partitions) if plan.is_new else None
+        self._placement = Placement(plan.job, shared.formats, plan.inputs.partitions, has_begun=True)
+        self._progress = Progress(plan.job)
         self._closing: set[Partition] = set()  # those with more windows due
         self._answer: Answer | None = None
         self._reported_offsets: list[tuple[str, int, int]] = []
 
     def run(self, should_stop: Callable[[], bool], report: Callable[[Status], None]) -> None:
-        tend_s = report_s = 0.0
+        tend_s = report_s = done_s = 0.0
         was_busy = False
         while not should_stop():
             if self._closing:  # Reading more would only add to what the store has to hold.
@@ -59,20 +61,21 @@ class Loop:
                 if now_s >= report_s:
                     report_s = now_s + _REPORT_S
                     report(self.status())
-                    if self._plan.ends and self._holdings.is_done():
+                if self._plan.ends and now_s >= done_s:
+                    done_s = now_s + _DONE_S
+                    if self._holdings.is_done():
                         return
 
     def status(self) -> Status:
-        ends = self._plan.ends or (self._answer.ends if self._answer else {})
-        own = Status(self._holdings.past_counts, problems=self._holdings.problems.current())
-        own.gauges.update({f"silent.{side}": 1 for side in self._idleness.silent})
-        stats = self._shared.store.features.stats()
-        own.gauges.update(
-            {"store.bytes": stats.disk_bytes, "store.files": stats.files, "problems": len(own.problems)}
-        )
-        return combined(
-            [own, *(status_of(partition, ends) for partition in self._holdings.partitions.values())]
-        )
+        holdings, answer, progress = self._holdings, self._answer, self._progress
+        own = Status(holdings.past_counts, Counter({f"silent.{side}": 1 for side in self._idleness.silent}))
+        own.gauges["ready"] = int(holdings.is_ready())
+        if answer:
+            own.lowest = {f"retention_s.{side}": seconds for side, seconds in answer.retentions_s.items()}
+        progress.ends = self._plan.ends or (answer.ends if answer else {})
+        progress.source_ends = self._plan.source_ends or (answer.source_ends if answer else {})
+        partitions = progress.status(holdings.partitions.values())
+        return combined([own, holdings.problems.status(), store_status(self._shared.store), partitions])
 
     def _read(self, side: Side, wait_s: float) -> bool:
         got_any = False
@@ -80,9 +83,8 @@ class Loop:
             got_any = True
             with self._holdings.guard(partition):
                 if (first := self._first.get(side)) and not first.passed:
-                    first.see(batch.records)
-                if self._placement:
-                    self._placement.see(side, partition.number, batch.records)
+                    first.see(record for record in batch.records if not is_heartbeat(record))
+                self._placement.sample(side, partition.number, batch.records)
                 partition.feed(side, batch.records, reached, time.time_ns() // 10**6)
                 if batch.is_gone:
                     self._skip_lost(partition, side)
@@ -94,6 +96,8 @@ class Loop:
         entry = partition.entry
         if not (self._holdings.holds(partition) and partition.is_live and entry and entry.state == "running"):
             return
+        if self._plan.source_ends:
+            release_finished_sources(partition, self._plan.source_ends, self._plan.made_ms)
         at_end = partition.wanted("features") is None and partition.wanted("actions") is None
         deadline_s = time.monotonic() + _CLOSING_S
         while not partition.advance(to_the_end=at_end and self._plan.close_windows):
@@ -111,7 +115,7 @@ class Loop:
         holdings.intake.shortage = shortage
         if shortage:
             why = "is on a disk that is nearly full" if shortage == "disk" else "has reached its max_size"
-            holdings.problems.note("room", f"Not reading features, because {self._shared.store.path} {why}.")
+            holdings.problems.note("disk", f"Not reading features, because {self._shared.store.path} {why}.")
         holdings.update()
         live = [partition for partition in holdings.partitions.values() if partition.is_live]
         try:
@@ -141,12 +145,12 @@ class Loop:
         for side, number, record in answer.tails:
             if (time_ms := time_of(self._shared.formats, side, record)) is not None:
                 self._idleness.tails_ms[side][number] = clock_reading(time_ms, record, now_ms)
-        self._idleness.update(answer.ends, answer.asked_s, live, now_ms)
+        ends = answer.ends | ({"actions": answer.source_ends} if answer.source_ends else {})
+        self._idleness.update(ends, answer.asked_s, live, now_ms)
         for side in self._idleness.silent:
-            text = (
-                f'Topic "{self._topics.names[side]}" is silent while the other flows, so its clock is held.'
-            )
-            self._holdings.problems.note(side, text)
+            topic = self._topics.unrouted().names[side]
+            text = f'Topic "{topic}" is silent while the other flows, so its clock is held.'
+            self._holdings.problems.note("silence", text, subject=side)
 
     def _skip_lost(self, partition: Partition, side: Side) -> None:
         """Kafka does not have the offset that the partition needs next."""
@@ -154,25 +158,12 @@ class Loop:
         check_inputs(self._plan.job, self._plan.inputs, self._topics.describe())
         topic, number, offset = self._topics.names[side], partition.number, partition.cursor[side]
         low, end = self._topics.cluster.bounds(topic, [number])[number]
-        where = f'"{topic}" [{number}]'
         if offset > end:
-            raise Failure(
-                f"{where} ends at offset {end}, but this job has read up to {offset}: Kafka "
-                f"has lost records.\n"
-                "Start a new job: give it another name, store and output, and set `start` under [join]."
-            )
+            raise lost_end(topic, number, offset, end)
         if offset >= low:
             return
         has_begun = partition.join.position.counts[f"{side}.read"] > 0
-        if has_begun and not self._plan.accept_data_loss:
-            raise Failure(
-                f"Kafka has deleted offsets {offset} to {low - 1} of {where}, which the job still needs.\n"
-                "To go on without them, run it once with --accept-data-loss. Then raise the "
-                "topic's retention."
-            )
-        log.warning(
-            "Going on without offsets %d to %d of %s, which Kafka has deleted.", offset, low - 1, where
-        )
+        deleted_offsets(topic, number, offset, low, self._plan.accept_data_loss or not has_begun)
         partition.skip_lost(
             side, low, self._topics.first_action_ms(number, low) if side == "actions" else NEVER
         )

@@ -11,6 +11,7 @@ import copy
 import logging
 import time
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ from pipeline.job import Job
 from pipeline.join.clock import NEVER
 from pipeline.join.core import Join
 from pipeline.join.position import Position
+from pipeline.metrics.tallies import COMMIT_DURATION, EXAMPLE_AGE, TALLIES
 from pipeline.model import SIDES, Formats, Pieces, Reason, Record, Side
 from pipeline.output.commit_log import CommitLog
 from pipeline.output.destination import Fenced, Staging
@@ -35,6 +37,7 @@ _T = TypeVar("_T")
 _NO_END = 2**63
 _SLICE = 256  # records between two looks at the staged size, as each may bring a large example
 _CHECKPOINT_S = 2.0
+_AGE_STEP_MS = 20
 _EARLY_COMMIT_BYTES = 256 * 2**20
 
 
@@ -61,6 +64,8 @@ class Partition:
         self._local: LocalPartition | None = None
         self._staging: Staging | None = None
         self._changed_s: float | None = None  # when the oldest uncommitted change was made
+        self._committing_s: float | None = None  # the same, of the commit under way
+        self._staged: Counter[int] = Counter()  # examples by their time, in steps
         self._saved_s = shared.monotonic()
         self._read_bytes = 0
         self._actions_from_ms = NEVER
@@ -70,6 +75,7 @@ class Partition:
         self.entry: Entry | None = None  # the last one read, or written or being written
         self.claimed_counts: Mapping[str, int] = {}
         self.has_followed = self.is_owned = False
+        self.awaits_router = bool(shared.job.actions.source_topic)  # for actions that are in their own topic
         self.seal_hint_ms = NEVER  # for a partition that has no records, and so no clock
         self.join: Join
 
@@ -94,6 +100,11 @@ class Partition:
     @property
     def is_live(self) -> bool:
         return self.is_owned and not self.is_restoring
+
+    @property
+    def uncommitted_s(self) -> float:
+        since_s = self._changed_s if self._committing_s is None else self._committing_s
+        return 0.0 if since_s is None else self._shared.monotonic() - since_s
 
     def wanted(self, side: Side) -> int | None:
         """The offset from which records of this log are needed now."""
@@ -170,8 +181,15 @@ class Partition:
         position = self.join.position.snapshot(self._job.join.early_ms)
         entry = self._log.next_entry(previous, position, self._sealed_ms(state), staging.seal(), state)
         self.entry, self._staging = entry, self._log.destination.stage(entry)
-        self._changed_s, self._read_bytes = None, 0
-        self._start(lambda: self._log.commit(entry, previous, staging), lambda _: self._committed(entry))
+        self._committing_s, self._changed_s, self._read_bytes = self._changed_s, None, 0
+        staged, self._staged = self._staged, Counter()
+
+        def publish() -> tuple[float, float]:
+            started_s = time.monotonic()
+            self._log.commit(entry, previous, staging)
+            return time.monotonic() - started_s, time.time()
+
+        self._start(publish, lambda times_s: self._committed(entry, staged, *times_s))
 
     def close(self, save: bool) -> None:
         """Drops what is uncommitted. With `save`, spares the next start a replay."""
@@ -187,6 +205,7 @@ class Partition:
         assert self._staging, "only an owner writes"
         self._note_change()
         self._staging.add_examples(time_ms, examples)
+        self._staged[time_ms // _AGE_STEP_MS] += len(examples)
 
     def reject(self, side: Side, offset: int, payload: bytes | None, reason: Reason, error: str) -> None:
         assert self._staging, "only an owner writes"
@@ -218,6 +237,7 @@ class Partition:
         self.join = Join(
             self._job, self._shared.formats, self._local.requests, self._local.actions, position, self
         )
+        TALLIES["restores"] += self.entry is None and self.records_to_restore > 0
         self.entry = entry
         self._local.drop_before(position.horizon_ms)
 
@@ -231,8 +251,12 @@ class Partition:
         if not (latest and self.entry and latest.nonce == self.entry.nonce):
             raise Fenced
 
-    def _committed(self, entry: Entry) -> None:
+    def _committed(self, entry: Entry, staged: Counter[int], took_s: float, published_s: float) -> None:
         assert self._local
+        self._committing_s = None
+        COMMIT_DURATION.observe(took_s)
+        for step, count in staged.items():
+            EXAMPLE_AGE.observe(published_s - step * _AGE_STEP_MS / 1000, count)
         self._save(self._committed_offsets(entry))
         # Last, because recovery from the previous entry still needs what this drops.
         self._local.drop_before(entry.position.horizon_ms)

@@ -1,8 +1,9 @@
 """What one run of a job is to do, settled once for all of a machine's workers."""
 
-from collections.abc import Mapping
-from contextlib import closing
-from dataclasses import dataclass
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
 
 import msgspec
 
@@ -14,6 +15,7 @@ from pipeline.output.commit_log import CommitLog
 from pipeline.output.destination import Destination, open_destination
 from pipeline.output.entry import Entry, Inputs, State
 from pipeline.records import formats_for, parse_spec
+from pipeline.routing.topic import ensure_routed_topic
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Plan:
     ends: Mapping[Side, Mapping[int, int]] | None = None  # where to stop; None to go on for ever
     close_windows: bool = False
     accept_data_loss: bool = False
+    source_ends: Mapping[int, int] = field(default_factory=dict)  # with `ends`, those of routed actions
+    made_ms: int = field(default_factory=lambda: time.time_ns() // 10**6)
 
     @property
     def final_state(self) -> State:
@@ -47,6 +51,20 @@ def prepare_output(job: Job, destination: Destination, partitions: int) -> None:
     destination.prepare(partitions, msgspec.json.format(msgspec.json.encode(parse_spec(job))) + b"\n")
 
 
+@contextmanager
+def reaching_kafka() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Failure(f'Cannot reach {error}\nCheck "bootstrap.servers" and the rest of [kafka].') from None
+
+
+def prepare_inputs(job: Job, topics: Topics) -> Inputs:
+    if job.actions.source_topic:
+        ensure_routed_topic(job, topics, topics.describe().partitions)
+    return topics.describe()
+
+
 def make_plan(
     job: Job,
     workers: int = 1,
@@ -56,19 +74,18 @@ def make_plan(
 ) -> Plan:
     """Checks the job against the cluster and its output. Raises Failure if it cannot run."""
     topics = Topics(job, formats_for(job))
-    try:
-        inputs = topics.describe()
-        ends = topics.ends(inputs.partitions) if stop_at_end else None
-    except OSError as error:
-        raise Failure(f'Cannot reach {error}\nCheck "bootstrap.servers" and the rest of [kafka].') from None
+    with reaching_kafka():
+        inputs = prepare_inputs(job, topics)
+        ends = {side: topics.ends(side) for side in SIDES} if stop_at_end else None
+        source_ends = topics.unrouted().ends("actions") if stop_at_end and job.actions.source_topic else {}
     try:
         with closing(open_destination(job)) as destination:
             logs = [CommitLog(job, inputs, destination, number, "") for number in range(inputs.partitions)]
             entries = [log.latest() for log in logs]
             is_new = not any(entry and entry.position.counts for entry in entries)
             if is_new:
-                topics.check_first_records(inputs.partitions)
+                topics.check_first_records()
             prepare_output(job, destination, inputs.partitions)
     except OSError as error:
         raise Failure(f"Cannot use the output: {error}\nCheck the settings under [output].") from None
-    return Plan(job, inputs, is_new, workers, ends, close_windows, accept_data_loss)
+    return Plan(job, inputs, is_new, workers, ends, close_windows, accept_data_loss, source_ends)

@@ -4,7 +4,6 @@ import logging
 import shutil
 import socket
 import time
-from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
@@ -17,6 +16,8 @@ from pipeline.errors import Failure
 from pipeline.join.rows import RowsDamaged, RowsFailed
 from pipeline.kafka.group import Group
 from pipeline.kafka.inputs import Topics
+from pipeline.metrics.status import Problems, Status, combined
+from pipeline.metrics.tallies import TALLIES
 from pipeline.model import Side
 from pipeline.output.destination import open_destination
 from pipeline.records import formats_for
@@ -27,7 +28,6 @@ from pipeline.worker.partition import Shared
 from pipeline.worker.plan import Plan, prepare_output
 from pipeline.worker.probe import Probe
 from pipeline.worker.room import Room
-from pipeline.worker.status import Status, combined
 from pipeline.worker.tuning import tune_process
 
 log = logging.getLogger(__name__)
@@ -55,9 +55,10 @@ class Worker:
     def __init__(
         self, plan: Plan, index: int, should_stop: Callable[[], bool], report: Callable[[Status], None]
     ) -> None:
-        self._plan, self._should_stop, self._report = plan, should_stop, report
+        self._plan, self._should_stop, self._send = plan, should_stop, report
         self._folder = worker_folder(plan, index)
         self._past = Status()
+        self._problems = Problems()
         self._has_opened = False
 
     def run(self) -> None:
@@ -72,8 +73,9 @@ class Worker:
             except (fifokv.Error, RowsFailed, OSError) as error:
                 if not self._has_opened and not isinstance(error, fifokv.Full):
                     raise Failure(f"Cannot start the worker of {self._folder}: {error}") from None
-                log.warning("The worker waits, and will go on from its last commits: %s", error)
-                self._report(Status(self._past.counts, Counter(problems=1), {str(error)}))
+                text = f"The worker waits, and will go on from its last commits: {error}"
+                self._problems.note("store", text, 2 * _REOPEN_S)
+                self._report(Status())
                 time.sleep(_REOPEN_S)
         return None
 
@@ -101,12 +103,15 @@ class Worker:
             cleanup.callback(self._abandon, holdings)
             self._has_opened = True
             loop = Loop(plan, shared, topics, group, probe, holdings)
-            loop.run(self._should_stop, lambda status: self._report(combined([self._past, status])))
+            loop.run(self._should_stop, self._report)
             holdings.release_all()
-            self._report(combined([self._past, loop.status()]))
+            self._report(loop.status())
+
+    def _report(self, status: Status) -> None:
+        self._send(combined([self._past, Status(TALLIES), self._problems.status(), status]))
 
     def _abandon(self, holdings: Holdings) -> None:
         for partition in list(holdings.partitions.values()):
             holdings.drop(partition)
         holdings.intake.close()
-        self._past.counts += holdings.past_counts
+        self._past.counts += holdings.past_counts + holdings.problems.status().counts

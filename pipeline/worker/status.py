@@ -1,68 +1,71 @@
-"""How a worker stands, for the metrics and the progress display."""
+"""Reads a worker's status off its partitions and its store."""
 
-import logging
+import shutil
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from msgspec import Struct, field
-
+from pipeline.job import Job
+from pipeline.join.clock import NEVER
+from pipeline.metrics.status import Status, combined
 from pipeline.model import SIDES, Side
+from pipeline.worker.local import LocalStore
 from pipeline.worker.partition import Partition
-
-log = logging.getLogger(__name__)
-
-
-class Problems:
-    """What a worker is waiting for. Each is logged when it begins, and when it has stopped recurring."""
-
-    def __init__(self) -> None:
-        self._current: dict[str, tuple[str, float]] = {}
-
-    def note(self, subject: str, text: str, lasts_s: float = 2.0) -> None:
-        if subject not in self._current:
-            log.warning("%s", text)
-        self._current[subject] = (text, time.monotonic() + lasts_s)
-
-    def current(self) -> set[str]:
-        for subject, (text, over_s) in list(self._current.items()):
-            if time.monotonic() > over_s:
-                log.info("No longer so: %s", text)
-                del self._current[subject]
-        return {text for text, _ in self._current.values()}
-
-
-class Status(Struct):
-    counts: Counter[str] = field(default_factory=Counter)  # since the worker started
-    gauges: Counter[str] = field(default_factory=Counter)
-    problems: set[str] = field(default_factory=set)
-
-
-def combined(statuses: Iterable[Status]) -> Status:
-    total = Status()
-    for status in statuses:
-        total.counts.update(status.counts)
-        total.gauges.update(status.gauges)
-        total.problems |= status.problems
-    return total
 
 
 def counts_since_claim(partition: Partition) -> Counter[str]:
     if not partition.is_owned:
         return Counter()
-    return Counter(partition.join.position.counts) - Counter(partition.claimed_counts)
+    claimed = partition.claimed_counts
+    return Counter({name: n - claimed.get(name, 0) for name, n in partition.join.position.counts.items()})
 
 
-def status_of(partition: Partition, ends: Mapping[Side, Mapping[int, int]]) -> Status:
-    status = Status(counts_since_claim(partition))
-    role = "live" if partition.is_live else "restoring" if partition.is_restoring else "standby"
-    status.gauges[f"partitions.{role}"] = 1
-    if partition.entry:
-        status.gauges["restore.records"] = partition.records_to_restore
-    if partition.is_owned:
+def store_status(store: LocalStore) -> Status:
+    stats, disk = store.features.stats(), shutil.disk_usage(store.path)
+    return Status(
+        Counter(),
+        Counter({"store.bytes": stats.disk_bytes, "store.files": stats.files}),
+        lowest={"disk.free": disk.free, "disk.total": disk.total},
+    )
+
+
+class Progress:
+    """How far behind the partitions are."""
+
+    def __init__(self, job: Job) -> None:
+        kept_ms = job.store.ttl_ms + job.join.early_ms + job.join.grace_ms
+        self._kept_ms = {"features": kept_ms, "actions": kept_ms + job.join.early_ms}
+        self._current_ms: dict[tuple[Side, int], int] = {}  # when each log was last read to its end
+        self.ends: Mapping[Side, Mapping[int, int]] = {}
+        self.source_ends: Mapping[int, int] = {}
+
+    def status(self, partitions: Iterable[Partition]) -> Status:
+        now_ms = time.time_ns() // 10**6
+        return combined(self._status_of(partition, now_ms) for partition in partitions)
+
+    def _status_of(self, partition: Partition, now_ms: int) -> Status:
+        status = Status(counts_since_claim(partition))
+        role = "live" if partition.is_live else "restoring" if partition.is_restoring else "standby"
+        status.gauges[f"partitions.{role}"] = 1
+        if partition.entry:
+            status.gauges["restore.records"] = partition.records_to_restore
+        if not partition.is_owned:
+            return status
         position = partition.join.position
         status.gauges["windows.open"] = position.counts["windows.opened"] - position.counts["windows.closed"]
         status.gauges["actions.waiting"] = len(position.waiting)
-        for side in SIDES if ends else ():
-            status.gauges[f"lag.{side}"] = max(0, ends[side][partition.number] - position.of(side).offset)
-    return status
+        status.highest["uncommitted_s"] = partition.uncommitted_s
+        status.highest["router_lag"] = unrouted = position.sources.lag(self.source_ends)
+        for side in SIDES if self.ends else ():
+            progress, place = position.of(side), (side, partition.number)
+            status.gauges[f"lag.{side}"] = lag = max(0, self.ends[side][partition.number] - progress.offset)
+            if not (lag or (unrouted and side == "actions")):
+                self._current_ms[place] = now_ms
+            # After a quiet spell, the last record's time says nothing of how long the next has waited.
+            read_ms = max(progress.clock.last_ms, self._current_ms.get(place, NEVER))
+            lag_ms = 0 if read_ms == NEVER else max(0, now_ms - read_ms)
+            status.highest[f"lag_s.{side}"] = lag_ms / 1000
+            status.highest[f"needed_s.{side}"] = (lag_ms + self._kept_ms[side]) / 1000
+            if progress.clock.now_ms != NEVER:
+                status.lowest[f"clock_s.{side}"] = progress.clock.now_ms / 1000
+        return status

@@ -114,9 +114,8 @@ class Probe:
             )
             for name in world.members
         ]
-        return Answer(
-            world.time.monotonic(), world.kafka.ends(), tails, members if world.job.store.standbys else None
-        )
+        members = members if world.job.store.standbys else None
+        return Answer(world.time.monotonic(), world.kafka.ends(), tails, members, {}, {})
 
 
 class Task(Future):

@@ -201,22 +201,17 @@ def test_standby_takes_over_without_reading_the_past_again(service):
     service.create_topics()
     service.settings["store"] |= {"standbys": 1}
     service.settings["join"]["window"] = "1h"
-    service.settings["kafka"]["session.timeout.ms"] = 2000
-    processes = [service.start(name=name) for name in "abc"]
-
-    def holders(role):
-        return [process for process in processes if process.metric("fifojoin_partitions", role=role)]
-
-    eventually(lambda: len(holders("live")) == len(holders("standby")) == 1)
+    service.settings["kafka"]["session.timeout.ms"] = 6000
+    owner = service.start(name="a")
+    eventually(lambda: owner.metric("fifojoin_partitions", role="live"))
+    standby = service.start(name="b")
     due = send_traffic(service, 0, 30, "x" * 10_000)
-    eventually(lambda: any(p.metric("fifokv_disk_bytes") > 300_000 for p in holders("standby")))
-    time.sleep(2)  # The members may still have been joining.
-    [owner], [standby] = eventually(lambda: holders("live")), eventually(lambda: holders("standby"))
-    claims = standby.log.count("is this worker's")
+    eventually(lambda: standby.metric("fifokv_disk_bytes") > 250_000)
+    service.delete_before("features", 10)
     owner.popen.kill()
-    eventually(lambda: standby.log.count("is this worker's") > claims)
-    service.close()
-    service.run("--close-windows")
+    eventually(lambda: standby.metric("fifojoin_partitions", role="live"))
+    assert standby.stop() == 0
+    assert service.start("--stop-at-end", "--close-windows", name="b").wait() == 0
     assert service.labels() == sorted(due)
 
 

@@ -4,7 +4,7 @@ import socket
 from datetime import UTC, datetime
 
 import pytest
-from confluent_kafka import Producer, TopicPartition
+from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, NewPartitions
 
 from tests.service import eventually, now_ms
@@ -17,12 +17,6 @@ DAY = 86_400_000
 
 def admin(service):
     return AdminClient({"bootstrap.servers": service.broker.address})
-
-
-def delete_before(service, side, offset):
-    client = admin(service)
-    for done in client.delete_records([TopicPartition(service.topics[side], 0, offset)]).values():
-        done.result(30)
 
 
 def test_wrong_job_file_names_the_key_and_exits_with_2(service):
@@ -97,7 +91,7 @@ def test_requests_whose_actions_kafka_has_deleted_are_skipped_and_counted(servic
     service.create_topics()
     service.send("features", [{"key": f"day{n}", "ts": T + n * DAY} for n in range(7)])
     service.send("actions", [{"key": f"day{n}", "ts": T + n * DAY + 1000} for n in range(7)])
-    delete_before(service, "actions", 3)
+    service.delete_before("actions", 3)
     assert "4 skipped" in service.run("--close-windows")
     assert service.labels() == [("day4", 1), ("day5", 1), ("day6", 1)]
 
@@ -132,7 +126,7 @@ def test_deleted_offsets_that_are_needed_stop_the_job_until_the_loss_is_accepted
     service.run()
     service.send("actions", [{"key": "open", "ts": T + 1000}, {"key": "other", "ts": T + 2000}])
     service.send("features", [{"key": "later", "ts": T + DAY}])
-    delete_before(service, "actions", 2)
+    service.delete_before("actions", 2)
     log = service.run("--close-windows", status=1)
     assert "deleted offsets 1 to 1" in log
     assert "--accept-data-loss" in log
@@ -188,9 +182,9 @@ def test_second_process_on_a_store_and_second_job_on_an_output_are_refused(servi
 @pytest.mark.parametrize(
     ("features", "actions", "named"),
     [
-        ("murmur2_random", "consistent_random", "would not meet"),
+        ("murmur2_random", "consistent_random", "would not meet.\nSet route = true under [actions]."),
         ("murmur2_random", "random", "the features are placed by their key with Java's partitioner"),
-        ("random", "consistent_random", "the actions are placed by their key with librdkafka's"),
+        ("random", "consistent_random", "Write the features with the join's key"),
         ("murmur2_random", "murmur2_random", None),
         ("fnv1a", "fnv1a", None),
     ],

@@ -159,7 +159,7 @@ def test_labels_keep_their_order_and_index_the_folded_types():
         ('[features] time_unit = "ms"', "does not apply to the Kafka timestamp"),
         ('[features] time = "t"; [features] timezone = "Mars"', "Europe/Paris"),
         ('[features] time = "t"; [features] time_format = "dd/MM/yyyy"', "strptime"),
-        ("[actions] route = true", "route is not available yet"),
+        ('[actions] routed_topic = "r"', "routed_topic needs route = true"),
         ('[output] path = "a"; [output] topic = "b"', "one output"),
         ('[output] path = "gs://a"', "a folder or s3://"),
         ('[output] retention = "1d"; [output] partition_by = "none"', "whole hours or days"),

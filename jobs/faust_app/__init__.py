@@ -1,0 +1,10 @@
+"""What the Faust jobs share: an app that reads one topic in batches, at least once."""
+
+from importlib.util import find_spec
+
+from pipeline.errors import Failure
+
+
+def require_faust(purpose: str) -> None:
+    if not find_spec("faust"):
+        raise Failure(f'{purpose} needs the faust extra.\nInstall it with: pip install ".[faust]"')

@@ -1,0 +1,1 @@
+"""`fifojoin route`: the router."""

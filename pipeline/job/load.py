@@ -7,6 +7,7 @@ from pathlib import Path
 from pipeline.errors import UsageError
 from pipeline.job.destinations import read_output, read_store
 from pipeline.job.inputs import read_actions, read_features
+from pipeline.job.monitor import with_monitor
 from pipeline.job.rules import read_join, read_labels
 from pipeline.job.settings import Job, Metrics, Secrets
 from pipeline.job.table import Table
@@ -67,7 +68,7 @@ def _parse(text: str, file: Path, *, kafka: bool) -> Job:
     _check_folders(root, job)
     if kafka:
         _check_cluster(root, job)
-    return job
+    return with_monitor(root, job)
 
 
 def _check_feature_names(root: Table, job: Job) -> None:

@@ -107,6 +107,16 @@ class Metrics(Struct, frozen=True):
     port: int = 9464
 
 
+class Monitor(Struct, frozen=True):
+    tags: tuple[str, ...]
+    features: tuple[str, ...] | None  # None for all that the examples have
+    topic: str
+    path: Path
+    ttl_ms: int
+    max_values: int
+    max_slices: int
+
+
 class Job(Struct, frozen=True):
     name: str
     path: Path  # of the job file, absolute
@@ -120,6 +130,7 @@ class Job(Struct, frozen=True):
     store: Store
     output: Output
     metrics: Metrics
+    monitor: Monitor | None = None
 
     @property
     def exposure_type(self) -> int | None:

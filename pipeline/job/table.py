@@ -19,7 +19,7 @@ _LOG_KEYS = (
     "topic format key key_header time time_header time_unit time_format timezone schema message fields"
 )
 KEYS = {
-    "": "name kafka schema_registry features actions join labels store output metrics",
+    "": "name kafka schema_registry features actions join labels store output metrics monitor",
     "features": f"{_LOG_KEYS} items item_key item_fields",
     "actions": f"{_LOG_KEYS} type type_header item id route routed_topic",
     "join": "window early grace emit negative_rate exposure correct_until silence_limit start",
@@ -27,6 +27,7 @@ KEYS = {
     "store": "path ttl standbys max_size",
     "output": "path topic compression roll partition_by retention s3 listwise transform",
     "metrics": "listen",
+    "monitor": "tags features topic path ttl max_values max_slices",
 }
 
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}")

@@ -56,6 +56,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
     sealed_ms: int  # no later entry adds an example to a folder before this time
     files: list[File]
     position: Position
+    summaries: tuple[bytes, ...] = ()  # for [monitor]: of the examples that this entry commits
 
 
 class _Versioned(msgspec.Struct):

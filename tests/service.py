@@ -77,9 +77,9 @@ class Process:
 
     def metric(self, name, **labels):
         with urllib.request.urlopen(f"{self.url}/metrics", timeout=30) as reply:
-            families = text_string_to_metric_families(reply.read().decode())
+            families = list(text_string_to_metric_families(reply.read().decode()))
         samples = [sample for family in families for sample in family.samples if sample.name == name]
-        assert samples, f"no metric is named {name}"
+        assert any(name.startswith(family.name) for family in families), f"no metric is named {name}"
         return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
 

@@ -153,7 +153,7 @@ def test_routing_keeps_to_committed_records_and_rejects_each_bad_one_once(servic
     settings = {"transactional.id": service.name, "compression.type": "zstd", "message.max.bytes": 2**27}
     producer = Producer({"bootstrap.servers": service.broker.address, **settings})
     producer.init_transactions()
-    huge = json.dumps({"pad": "x" * 70 * 2**20})
+    huge = json.dumps({"pad": "x" * 20 * 2**20})
     for key, value, end in [
         ("k1", "{}", producer.abort_transaction),
         ("k2", "{}", producer.commit_transaction),

@@ -31,9 +31,10 @@ def send_traffic(service, first, count, text=""):
 def test_last_windows_close_when_traffic_stops(service):
     service.create_topics(2)
     service.settings["join"]["window"] = "1s"
+    time_ms = now_ms()
+    service.send("features", [{"key": "clicked", "ts": time_ms}, {"key": "passed", "ts": time_ms}])
+    service.send("actions", [{"key": "clicked", "ts": time_ms}, {"key": "broken"}])
     process = service.start()
-    service.send("features", [{"key": "clicked", "ts": now_ms()}, {"key": "passed", "ts": now_ms()}])
-    service.send("actions", [{"key": "clicked", "ts": now_ms()}, {"key": "broken"}])
     eventually(lambda: len(service.labels()) == 2)
     assert service.labels() == [("clicked", 1), ("passed", 0)]
     assert process.metric("fifojoin_records_total", side="actions") == 2
@@ -223,8 +224,10 @@ def test_no_window_closes_because_the_broker_is_down(java, tmp_path):
         eventually(lambda: process.metric("fifojoin_partitions", role="live"))
         service.send("features", [{"key": "a", "ts": (time_ms := now_ms())}])
         eventually(lambda: process.metric("fifojoin_open_windows"))
-        broker.stop()
-        eventually(lambda: process.metric("fifojoin_problems"))
+        broker.kill()
+        eventually(lambda: process.metric("fifojoin_stalled_seconds_total", cause="kafka") > 1)
+        process.popen.send_signal(signal.SIGSTOP)  # Or it would race our producer to the broker.
         broker.start()
         service.send("actions", [{"key": "a", "ts": time_ms + 1000}])
+        process.popen.send_signal(signal.SIGCONT)
         assert eventually(service.labels) == [("a", 1)]

@@ -16,7 +16,7 @@ from pipeline.errors import Failure
 from pipeline.kafka.cluster import TIMEOUT_S
 from pipeline.model import Record
 
-for _name in ("faust", "mode", "aiokafka"):
+for _name in ("faust", "mode", "aiokafka", "jobs.faust_app"):
     logging.getLogger(_name).setLevel(logging.CRITICAL + 1)  # What ends the app is raised.
 
 

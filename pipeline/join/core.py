@@ -93,7 +93,7 @@ class Join:
         both_ms = min(position.features.clock.now_ms, actions_ms)
         if not self._close_before(actions_ms - rules.window_ms - rules.grace_ms):
             return False
-        horizon_ms = both_ms - self._job.store.ttl_ms - rules.early_ms - rules.grace_ms
+        horizon_ms = both_ms - self._context.kept_ms
         if horizon_ms <= position.horizon_ms:
             return True
         reached_ms = self._give_up_before(horizon_ms - rules.early_ms) + rules.early_ms
@@ -165,7 +165,7 @@ class Join:
             position.counts["windows.opened"] += len(requests)
         if not position.waiting and min(stamps) >= position.closed:
             return
-        acted_on = self._keys_with_actions([key for key, _, _ in requests], stamps)
+        acted_on = self._keys_with_actions(requests, self._context.kept_ms)
         closed = position.closed
         self._close([request for request in requests if request[1] < closed], acted_on)
         for key, stamp, value in requests:
@@ -314,7 +314,7 @@ class Join:
             return True
         rows, position.closed = self._requests.windows.take(position.closed, end, _STEP_ROWS)
         due = [(key, stamp, None) for stamp, key in rows if position.features.counts(stamp[1])]
-        self._close(due, self._keys_with_actions([key for key, _, _ in due], [stamp for _, stamp, _ in due]))
+        self._close(due, self._keys_with_actions(due, self._context.span_ms))
         return position.closed == end
 
     def _give_up_before(self, time_ms: int) -> int:
@@ -338,12 +338,14 @@ class Join:
             what = "key and item" if self._job.features.items else "key"
             self._context.reject("actions", offset, value, "no_features", f"no request has its {what}")
 
-    def _keys_with_actions(self, keys: Sequence[bytes], stamps: Sequence[Stamp]) -> Container[bytes]:
+    def _keys_with_actions(
+        self, requests: Sequence[tuple[bytes, Stamp, bytes | None]], within_ms: int
+    ) -> Container[bytes]:
         newest_ms = self.position.actions.newest_ms
-        if not keys or newest_ms == NEVER:
+        if not requests or newest_ms == NEVER:
             return ()
-        times_ms = [time_ms for time_ms, _ in stamps]
-        after_ms = min(self._context.span_ms, newest_ms - min(times_ms))
+        keys, times_ms = [request[0] for request in requests], [request[1][0] for request in requests]
+        after_ms = min(within_ms, newest_ms - min(times_ms))
         return self._actions.keys_with_actions(keys, times_ms, self._job.join.early_ms, after_ms)
 
     def _is_gone(self, action: Action) -> bool:

@@ -37,6 +37,7 @@ class Context:
         self.job, self.formats, self.requests, self.actions = job, formats, requests, actions
         self.position, self.results = position, results
         self.span_ms = job.join.correct_until_ms or job.join.window_ms
+        self.kept_ms = job.store.ttl_ms + job.join.early_ms + job.join.grace_ms  # a request, after its time
         self.no_actions = Tally(job)
 
     def writes_without_actions(self, key: bytes) -> bool:
@@ -96,7 +97,7 @@ class Window:
     def meet_waiting(self) -> None:
         """Takes up the actions that came before the request."""
         context = self._context
-        for action, offset in context.actions.of_key(context.position, self._key, self.start_ms, self.end_ms):
+        for action, offset in self._actions_of_key():
             if offset not in context.position.waiting:
                 continue
             if not self.fits(action):
@@ -151,10 +152,17 @@ class Window:
         tallies[action.item].after_close.add(action.type)
         return self._write_corrections(action.time_ms, action.item, tallies[action.item], names)
 
+    def _actions_of_key(self) -> Iterator[tuple[Action, int]]:
+        """Past the window too: an action there must not end as `no_features` because it came first."""
+        context = self._context
+        return context.actions.of_key(
+            context.position, self._key, self.start_ms, self.time_ms + context.kept_ms
+        )
+
     def _own_actions(self) -> Iterator[tuple[Action, int]]:
         context = self._context
         items = set(self._items())
-        for action, offset in context.actions.of_key(context.position, self._key, self.start_ms, self.end_ms):
+        for action, offset in self._actions_of_key():
             if not self.fits(action):
                 if offset in context.position.waiting:
                     self.pass_by(action, offset)

@@ -3,6 +3,7 @@
 import json
 import random
 import subprocess
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -97,8 +98,9 @@ def test_backlog_of_unkeyed_actions_is_joined_though_the_router_is_killed(servic
     logs.send(logs.traffic(30_000, T, 50))
     process = service.start("--stop-at-end")
     eventually(lambda: process.metric("fifojoin_routed_total"))
-    for child in psutil.Process(process.popen.pid).children():
-        child.kill()
+    for child in psutil.Process(process.popen.pid).children():  # The router, unless it has just finished.
+        with suppress(psutil.NoSuchProcess):
+            child.kill()
     assert process.wait() == 0, process.log
     assert 29_000 < len(logs.written()) < 30_000, "the source with no actions holds back no window"
     service.run("--close-windows")

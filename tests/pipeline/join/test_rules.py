@@ -76,6 +76,18 @@ def test_action_outside_the_window_is_only_counted(rig, first):
     assert (job.labels(), job.reasons(), job.position.counts["actions.outside"]) == ([("a", 0)], [], 2)
 
 
+@pytest.mark.parametrize("emit", ["on_close", "on_action"])
+def test_action_after_the_window_is_only_counted_though_it_is_read_before_its_request(rig, emit):
+    job = rig(join={"emit": emit}, store={"ttl": "1h"}).claim()
+    times_ms = {f"request-{n}": T + n * 5 * MINUTE for n in range(13)}
+    job.send("actions", *(at(time_ms + 50 * MINUTE, key) for key, time_ms in times_ms.items()))
+    job.send("features", *(at(time_ms, key) for key, time_ms in times_ms.items()))
+    job.pass_time(T + 2 * HOUR)
+    job.pass_time(T + 2 * HOUR + 5 * MINUTE)
+    job.pass_time(T + DAY)
+    assert (job.reasons(), job.position.counts["actions.outside"]) == ([], 13)
+
+
 def test_lost_disk_does_not_revive_a_duplicate_whose_original_has_expired(rig):
     job = rig().claim()
     job.send("features", at(T))

@@ -101,6 +101,16 @@ class Table:
         log, keys = self._live(), batch.checked_keys(keys)
         return self._reader.values(log, keys, log.find(keys))
 
+    def get_first(self, keys: Iterable[bytes], max_bytes: int) -> list[bytes | None]:
+        """Like `get_many`, but stops after the key that takes the stored values to `max_bytes`."""
+        log, keys = self._live(), batch.checked_keys(keys)
+        entries = log.find(keys)
+        for count, entry in enumerate(entries[:-1], start=1):
+            if entry and (max_bytes := max_bytes - ENTRY.unpack(entry)[2]) <= 0:
+                keys, entries = keys[:count], entries[:count]
+                break
+        return self._reader.values(log, keys, entries)
+
     def stamps(self, keys: Iterable[bytes]) -> list[Stamp | None]:
         """The time and tag of each live key, without reading a value."""
         keys = batch.checked_keys(keys)

@@ -1,0 +1,176 @@
+"""One client's socket: requests in, replies out, and bounds on what is held in between.
+
+Each connection has a thread, so a read from the disk never queues behind another client's write. Many
+clients send a whole pipeline before they read, so the thread never blocks on sending alone.
+"""
+
+import logging
+import select
+import socket
+import ssl
+import time
+from collections import deque
+from contextlib import suppress
+from itertools import islice
+
+from fifokv.errors import Error
+from fifokv.serve.node import Client, Node
+from fifokv.serve.replies import Refused, encode
+from fifokv.serve.requests import Malformed, Parser, Request, TooLarge
+from fifokv.serve.session import answer
+from fifokv.serve.tls import Tunnel
+
+_log = logging.getLogger("fifokv")
+_LEAST_RECEIVE_BYTES, _MOST_RECEIVE_BYTES = 2**17, 2**20
+_SEND_BYTES = 2**18
+_SEND_PIECES = 1024
+_BATCH_BYTES = 2**20
+_BATCH_REQUESTS = 4096
+_STRANGER_REQUEST_BYTES = 16 * 2**10
+_LINGER_S = 5
+
+
+class _Stalled(Exception):
+    """The client has kept its connection waiting for too long. The text is the metric's reason."""
+
+
+class Connection:
+    def __init__(self, node: Node, sock: socket.socket, tls: ssl.SSLContext | None) -> None:
+        self._node, self._socket = node, sock
+        self._tunnel = Tunnel(tls) if tls else None
+        self._client = Client(node)
+        self._parser = Parser()
+        self._unsent: deque[bytes | memoryview] = deque()
+        self._unsent_bytes = 0
+        self._receive_bytes = _LEAST_RECEIVE_BYTES
+        self._has_ended = False
+        self._opened_s = time.monotonic()
+
+    def serve(self) -> None:
+        """Returns when the client has left or has been dropped."""
+        dropped = self._node.metrics.dropped
+        with self._node.metrics.connections.track_inprogress():
+            try:
+                self._converse()
+            except _Stalled as reason:
+                dropped.labels(str(reason)).inc()
+            except ssl.SSLError:
+                dropped.labels("tls").inc()
+            except OSError:
+                pass  # The client has gone.
+
+    def _converse(self) -> None:
+        try:
+            self._answer_all()
+        except Malformed as error:
+            self._node.metrics.dropped.labels(
+                "too_large" if isinstance(error, TooLarge) else "malformed"
+            ).inc()
+            fix = "Send less, or raise --max-request" if self._client.is_trusted else "Authenticate first"
+            self._refuse(
+                f"ERR Protocol error: {error}" + (f". {fix}." if isinstance(error, TooLarge) else "")
+            )
+        except Error as error:  # Within an MGET's reply, where a client would take an error for a value.
+            _log.error("%s", error)
+        while self._unsent:
+            self._exchange(may_receive=False)
+        if not self._has_ended:
+            self._linger()
+
+    def _answer_all(self) -> None:
+        client, parser = self._client, self._parser
+        while not client.is_leaving:
+            requests, error = self._take_requests()
+            if requests:
+                for pieces in answer(client, requests):
+                    self._queue(pieces)
+                    # Whichever is smaller, the requests or their replies, is what waits for a slow reader.
+                    while self._unsent_bytes > max(_SEND_BYTES, parser.waiting_bytes):
+                        self._exchange()
+            if error:
+                raise error
+            if not requests:
+                if self._has_ended:
+                    return
+                self._exchange(needs_input=True)
+
+    def _take_requests(self) -> tuple[list[Request], Malformed | None]:
+        """Those that have arrived. The ones before an error are still answered."""
+        parser = self._parser
+        requests: list[Request] = []
+        limit, most = self._node.limits.request_bytes, _BATCH_REQUESTS
+        if not self._client.is_trusted:
+            limit, most = min(limit, _STRANGER_REQUEST_BYTES), 1
+        enough = parser.waiting_bytes - _BATCH_BYTES
+        try:
+            while len(requests) < most and (request := parser.next(limit)):
+                requests.append(request)
+                if parser.waiting_bytes < enough:
+                    break
+        except Malformed as error:
+            return requests, error
+        return requests, None
+
+    def _refuse(self, text: str) -> None:
+        pieces: list[bytes] = []
+        encode(Refused(text), pieces, self._client.protocol)
+        self._queue(pieces)
+
+    def _queue(self, pieces: list[bytes]) -> None:
+        if self._tunnel:
+            pieces = self._tunnel.encrypt(pieces)
+        self._unsent += pieces
+        self._unsent_bytes += sum(map(len, pieces))
+
+    def _exchange(self, *, needs_input: bool = False, may_receive: bool = True) -> None:
+        """Sends what the socket takes or, if it takes nothing, waits to send or to receive."""
+        if self._unsent and self._send() and not (needs_input and not self._unsent):
+            return
+        limits, is_trusted = self._node.limits, self._client.is_trusted
+        if not self._unsent and is_trusted:
+            self._receive()
+            return
+        room = limits.buffer_bytes if is_trusted else _STRANGER_REQUEST_BYTES
+        has_room = needs_input or self._unsent_bytes + self._parser.waiting_bytes < room
+        may_receive &= has_room and not self._has_ended
+        waiter = select.poll()
+        waiter.register(self._socket, select.POLLIN * may_receive | select.POLLOUT * bool(self._unsent))
+        wait_s = limits.stall_s - (0 if is_trusted else time.monotonic() - self._opened_s)
+        if wait_s <= 0 or not (events := waiter.poll(wait_s * 1000)):
+            raise _Stalled("slow_reader" if is_trusted else "no_password")
+        if may_receive and events[0][1] != select.POLLOUT:
+            self._receive()
+
+    def _send(self) -> int:
+        unsent = self._unsent
+        try:
+            sent = left = self._socket.sendmsg(islice(unsent, _SEND_PIECES), (), socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return 0
+        self._unsent_bytes -= sent
+        if not self._unsent_bytes:
+            unsent.clear()
+            return sent
+        while left >= len(unsent[0]):
+            left -= len(unsent.popleft())
+        unsent[0] = memoryview(unsent[0])[left:]
+        return sent
+
+    def _receive(self) -> None:
+        data = self._socket.recv(self._receive_bytes)
+        self._receive_bytes = min(max(_LEAST_RECEIVE_BYTES, 2 * len(data)), _MOST_RECEIVE_BYTES)
+        self._has_ended = not data
+        if self._tunnel:
+            data = self._tunnel.decrypt(data)
+            self._queue([])  # The handshake's answers.
+        self._parser.feed(data)
+
+    def _linger(self) -> None:
+        """Closing with bytes unread would reset the connection, and the client would not see why."""
+        self._socket.shutdown(socket.SHUT_WR)
+        deadline_s = time.monotonic() + _LINGER_S
+        with suppress(TimeoutError):
+            while (left_s := deadline_s - time.monotonic()) > 0:
+                self._socket.settimeout(left_s)
+                if not self._socket.recv(_MOST_RECEIVE_BYTES):
+                    return

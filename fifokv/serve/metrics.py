@@ -1,0 +1,88 @@
+"""Every Prometheus metric of a node."""
+
+from collections.abc import Iterator, Sequence
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+)
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from fifokv.serve.tables import ServedTable
+
+_BUCKETS_S = (0.0001, 0.00025, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.1, 1, 10)
+_DROP_REASONS = ("limit", "malformed", "too_large", "slow_reader", "no_password", "tls")
+# By the name in a table's stats or its binlog's status.
+_TABLE_FAMILIES: dict[str, tuple[type[GaugeMetricFamily | CounterMetricFamily], str, str]] = {
+    "disk_bytes": (GaugeMetricFamily, "fifokv_table_disk_bytes", "Size of the table's files."),
+    "files": (GaugeMetricFamily, "fifokv_table_files", "Files of the table."),
+    "ready": (GaugeMetricFamily, "fifokv_replica_ready", "Whether it has caught up since its start."),
+    "lag": (GaugeMetricFamily, "fifokv_replica_lag_records", "Offsets of the topic not yet applied."),
+    "problems": (GaugeMetricFamily, "fifokv_replica_problems", "Causes that hold it up. The log names them."),
+    "applied": (CounterMetricFamily, "fifokv_replica_applied_total", "Records applied to the table."),
+    "skipped": (CounterMetricFamily, "fifokv_replica_skipped_total", "Records with no usable key."),
+}
+
+
+class Metrics:
+    def __init__(self, tables: Sequence[ServedTable]) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = registry = CollectorRegistry(auto_describe=True)
+        self._tables = tables
+        self.connections = Gauge("fifokv_connections", "Open connections.", registry=registry)
+        self.dropped = Counter(
+            "fifokv_dropped_connections", "Connections refused or cut off.", ["reason"], registry=registry
+        )
+        self.errors = Counter("fifokv_errors", "Error replies.", ["code"], registry=registry)
+        lookups = Counter("fifokv_lookups", "Keys of GET and MGET.", ["result"], registry=registry)
+        self.hits, self.misses = lookups.labels("hit"), lookups.labels("miss")
+        self._commands = Counter(
+            "fifokv_commands", "Commands that succeeded.", ["command"], registry=registry
+        )
+        self._seconds = Histogram(
+            "fifokv_command_seconds",
+            "Time to run a command, or a pipeline's batch of like ones.",
+            ["command"],
+            registry=registry,
+            buckets=_BUCKETS_S,
+        )
+        self._by_command: dict[bytes, tuple[Counter, Histogram]] = {}
+        for reason in _DROP_REASONS:
+            self.dropped.labels(reason)
+        registry.register(self)
+        ProcessCollector(registry=registry)
+
+    def ran(self, command: bytes, count: int, seconds: float) -> None:
+        if not (series := self._by_command.get(command)):
+            label = command.decode().lower()
+            series = self._by_command[command] = self._commands.labels(label), self._seconds.labels(label)
+        series[0].inc(count)
+        series[1].observe(seconds)
+
+    def read(self, name: str, **labels: str) -> int:
+        """The sum of a metric's series."""
+        samples = (
+            sample
+            for family in self.registry.restricted_registry([name]).collect()
+            for sample in family.samples
+        )
+        return int(sum(sample.value for sample in samples if labels.items() <= sample.labels.items()))
+
+    def collect(self) -> Iterator[Metric]:
+        readings = {
+            served.table.name: {
+                **served.table.stats()._asdict(),
+                **(served.binlog.status() if served.binlog else {}),
+            }
+            for served in self._tables
+        }
+        for field, (kind, name, text) in _TABLE_FAMILIES.items():
+            family = kind(name, text, labels=["table"])
+            for table, fields in readings.items():
+                if field in fields:
+                    family.add_metric([table], float(fields[field]))
+            yield family

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 import fifokv.cli
+from jobs.commands import serving
 from pipeline.errors import Failure
 
 app = typer.Typer(
@@ -14,6 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(serving.app)
 app.add_typer(fifokv.cli.app)
 
 

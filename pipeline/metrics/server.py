@@ -69,6 +69,17 @@ def serve_metrics(job: Job, status: Callable[[], Status], health: Callable[[], H
     registry, host, port = CollectorRegistry(), job.metrics.host, job.metrics.port
     registry.register(_Collector(job, status))
     ProcessCollector(registry=registry)
+    try:
+        return serve_registry(registry, host, port, health)
+    except OSError as error:
+        raise Failure(
+            f"{job.path.name}: cannot serve metrics on {host}:{port}: {error.strerror}.\n"
+            'Set another `listen` under [metrics]. "127.0.0.1:0" takes a free port.'
+        ) from None
+
+
+def serve_registry(registry: CollectorRegistry, host: str, port: int, health: Callable[[], Health]) -> str:
+    """Raises OSError if it cannot listen."""
     metrics = make_wsgi_app(registry)
 
     def respond(request: dict[str, Any], start: Callable[..., Any]) -> Iterable[bytes]:
@@ -78,13 +89,7 @@ def serve_metrics(job: Job, status: Callable[[], Status], health: Callable[[], H
         start("503 Service Unavailable" if wrong else "200 OK", [("Content-Type", "text/plain")])
         return [f"{line}\n".encode() for line in wrong or ["ok"]]
 
-    try:
-        server = _Server(host, port)
-    except OSError as error:
-        raise Failure(
-            f"{job.path.name}: cannot serve metrics on {host}:{port}: {error.strerror}.\n"
-            'Set another `listen` under [metrics]. "127.0.0.1:0" takes a free port.'
-        ) from None
+    server = _Server(host, port)
     server.set_app(respond)
     threading.Thread(target=server.serve_forever, name="metrics", daemon=True).start()
     return f"http://{f'[{host}]' if ':' in host else host}:{server.server_port}/metrics"

@@ -1,0 +1,1 @@
+"""`fifokv serve`: a store, its replicas and its ports, put together."""

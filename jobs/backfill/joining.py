@@ -12,11 +12,13 @@ from dataclasses import dataclass
 from xxhash import xxh3_64_intdigest
 
 import fifokv
+from jobs.backfill.corrections import Corrections
 from jobs.backfill.formats import FileFormats
 from jobs.backfill.inputs import FileLog
 from jobs.backfill.outcome import Outcome
 from jobs.backfill.progress import Bars
 from jobs.backfill.staging import BackfillStaging
+from jobs.watched import WatchedFormats
 from pipeline.errors import Failure
 from pipeline.job import Job
 from pipeline.join.core import Join
@@ -50,6 +52,7 @@ class FileJoin:
         self._staging = BackfillStaging(
             self._job.output, open_destination(self._job), share.claim, share.index, share.workers
         )
+        self._corrections: Corrections | None = None
 
     def run(self) -> Outcome:
         job, share, outcome = self._job, self._share, self._outcome
@@ -59,7 +62,12 @@ class FileJoin:
             on_failure.callback(self._staging.discard)
             try:
                 local = store.open(share.claim)
-                join = Join(job, self._formats, local.requests, local.actions, outcome.position, self)
+                formats: Formats = self._formats
+                # With no folders by time, a correction can stay beside its example, which is better still.
+                if job.join.correct_until_ms is not None and job.output.partition_by != "none":
+                    self._corrections = Corrections(store.path / "corrections", self._staging.add_examples)
+                    formats = WatchedFormats(formats, self._corrections.build)
+                join = Join(job, formats, local.requests, local.actions, outcome.position, self)
                 # Features first: an action then finds its request at once, and need not be stored to wait.
                 for side in SIDES:
                     self._read(join, self._logs[side])
@@ -67,6 +75,8 @@ class FileJoin:
             finally:
                 with suppress(fifokv.Error, RowsFailed):  # Nothing in it is needed again.
                     store.close()
+                    if self._corrections:
+                        self._corrections.close()
             outcome.files = self._staging.seal()
             on_failure.pop_all()
         if self._formats.first_ignored is not None:
@@ -74,7 +84,7 @@ class FileJoin:
         return outcome
 
     def examples(self, time_ms: int, examples: Sequence[Pieces]) -> None:
-        self._staging.add_examples(time_ms, examples)
+        (self._corrections.add if self._corrections else self._staging.add_examples)(time_ms, examples)
 
     def reject(self, side: Side, offset: int, payload: bytes | None, reason: Reason, error: str) -> None:
         self._outcome.note(side, reason, offset, error)
@@ -114,6 +124,8 @@ class FileJoin:
         while not join.finish():
             self._bars.show(total - len(waiting) - counts["windows.opened"] + counts["windows.closed"])
             self._check_room()
+        if self._corrections:
+            self._corrections.release()
         self._bars.show(total)
 
     def _check_room(self) -> None:

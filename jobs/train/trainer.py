@@ -83,7 +83,7 @@ class Trainer:
 
     def _learn(self, found: Round) -> None:
         examples, settings = found.examples, self._settings
-        # A file holds one partition's hour, and a backfill puts its corrections first.
+        # A file holds one partition's hour, in the order of time.
         random.Random(self._examples).shuffle(examples)
         learner = self._learner or self._start(
             Learner(

@@ -8,7 +8,7 @@ import socket
 
 from msgspec.structs import replace
 
-from jobs.backfill.fingerprint import UNREAD, sides_that_differ
+from jobs.backfill.fingerprint import UNREAD, difference
 from jobs.backfill.outcome import Outcome
 from pipeline.errors import Failure, UsageError
 from pipeline.job import Job
@@ -42,11 +42,9 @@ class Publication:
 
     def repeat(self, entry: Entry, inputs: Inputs) -> None:
         """Finishes publishing the earlier backfill if this one is the same. Raises UsageError if not."""
-        if entry.inputs == inputs:
+        if (what := difference(entry.inputs, inputs)) is None:
             self._log.complete(entry)
             return
-        others = sides_that_differ(entry.inputs, inputs)
-        what = f"other files of {' and '.join(others)}" if others else "these files with other settings"
         raise UsageError(
             f"{self._job.path.name}: {self._job.output.path} holds a finished backfill of {what}, "
             "and adding to it could double examples.\n"

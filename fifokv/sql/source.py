@@ -4,10 +4,12 @@ A table whose metadata has {"kind": NAME} is read through `source(store, table)`
 names. One whose metadata has "part_of" serves another table, and SQL does not list it.
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from typing import Any, Literal, NamedTuple, Protocol
 
 KINDS = {"typed": "fifokv.typed.source", "series": "fifokv.series.source"}
+MIN_INTEGER, MAX_INTEGER = -(2**63), 2**63 - 1
 
 Value = int | float | str | bytes | None
 SqlType = Literal["INTEGER", "REAL", "TEXT", "BLOB"]
@@ -19,6 +21,8 @@ class Column(NamedTuple):
     type: SqlType
     hidden: bool = False
     """Left out of `SELECT *`. Hidden columns, in order, are also the arguments of `FROM name(...)`."""
+    is_key: bool = False
+    """The key columns tell rows apart, for OR and FULL JOIN, used or not. With none, all visible ones do."""
 
 
 class Range(NamedTuple):
@@ -29,10 +33,28 @@ class Range(NamedTuple):
     is_single: bool = False
     """Whether `start` is the only value in it."""
 
+    @classmethod
+    def of(cls, value: Any) -> "Range":
+        """The range of one value."""
+        return cls(value, successor(value), is_single=True)
+
     def holds(self, value: Value) -> bool:
         if value is None:
             return False
         return (self.start is None or self.start <= value) and (self.stop is None or value < self.stop)
+
+
+def successor(value: Any) -> Any:
+    """The least value of the same type that is greater, or None if there is none."""
+    if isinstance(value, float):
+        return math.nextafter(value, math.inf) if value < math.inf else None
+    if isinstance(value, int):
+        return value + 1 if value < MAX_INTEGER else None
+    return value + ("\0" if isinstance(value, str) else b"\0")
+
+
+def shape_of(ranges: Mapping[str, Range]) -> dict[str, Narrowing]:
+    return {name: "equal" if span.is_single else "range" for name, span in ranges.items()}
 
 
 class Plan(NamedTuple):

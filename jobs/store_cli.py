@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import fifokv.cli
-from jobs.commands import serving
+from jobs.commands import serving, sql
 from pipeline.errors import Failure
 
 app = typer.Typer(
@@ -17,6 +17,7 @@ app = typer.Typer(
 )
 app.add_typer(serving.app)
 app.add_typer(fifokv.cli.app)
+app.add_typer(sql.app)
 
 
 def _print_version(wanted: bool) -> None:

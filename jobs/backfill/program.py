@@ -49,7 +49,7 @@ def run_backfill(
         file_log.check_columns()
     with explained(), scratch_folder(job) as folder, closing(Fingerprint(job, logs, decimal_mark)) as inputs:
         # A live job may be using the rest of the store, its spool for S3 included.
-        job = replace(job, store=replace(job.store, path=folder))
+        job = replace(job, store=replace(job.store, path=folder, index=()))
         return _backfill(job, formats, logs, inputs, workers)
 
 

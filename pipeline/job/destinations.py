@@ -3,12 +3,15 @@
 import re
 from typing import get_args
 
+from pipeline.job.inputs import field_name
 from pipeline.job.settings import Compression, Features, Join, Output, PartitionBy, Store
 from pipeline.job.table import Table
 from pipeline.job.units import duration_ms, kafka_name, size_bytes
 
+MAX_INDEXED_FIELDS = 16
 
-def read_store(table: Table, join: Join) -> Store:
+
+def read_store(table: Table, features: Features, join: Join) -> Store:
     needed_ms = join.correct_until_ms or join.window_ms
     ttl_ms = table.duration_ms("ttl", needed_ms)
     if ttl_ms < needed_ms:
@@ -24,7 +27,23 @@ def read_store(table: Table, join: Join) -> Store:
         ttl_ms=ttl_ms,
         standbys=table.parsed("standbys", _count) or 0,
         max_bytes=table.positive("max_size", size_bytes),
+        index=_read_index(table, features),
     )
+
+
+def _read_index(table: Table, features: Features) -> tuple[str, ...]:
+    given = table.values.get("index", [])
+    names = []
+    for value in given if isinstance(given, list) else [given]:
+        name = field_name(Table(table.file, table.name, {"index": value}), "index")
+        if name in features.item_fields:
+            table.fail("index", f'names "{name}", a field of each item. Index a field of the request.')
+        names.append(name or "")
+    if names and features.format == "raw":
+        table.fail("index", 'names fields, but format = "raw" has none. Remove it, or change the format.')
+    if len(names) > MAX_INDEXED_FIELDS:
+        table.fail("index", f"names {len(names)} fields. Keep at most {MAX_INDEXED_FIELDS}.")
+    return tuple(dict.fromkeys(names))
 
 
 def read_output(table: Table, features: Features, join: Join) -> Output:

@@ -60,7 +60,7 @@ def _parse(text: str, file: Path, *, kafka: bool) -> Job:
         join=join,
         labels=labels,
         action_types=action_types,
-        store=read_store(root.table("store"), join),
+        store=read_store(root.table("store"), features, join),
         output=read_output(root.table("output"), features, join),
         metrics=metrics or Metrics(),
     )

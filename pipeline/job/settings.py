@@ -88,6 +88,7 @@ class Store(Struct, frozen=True):
     ttl_ms: int
     standbys: int
     max_bytes: int | None
+    index: tuple[str, ...]
 
 
 class Output(Struct, frozen=True):

@@ -24,7 +24,7 @@ KEYS = {
     "actions": f"{_LOG_KEYS} type type_header item id route routed_topic",
     "join": "window early grace emit negative_rate exposure correct_until silence_limit start",
     "labels.NAME": "on aggregate field",
-    "store": "path ttl standbys max_size",
+    "store": "path ttl standbys max_size index",
     "output": "path topic compression roll partition_by retention s3 listwise transform",
     "metrics": "listen",
     "monitor": "tags features topic path ttl max_values max_slices",

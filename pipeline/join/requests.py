@@ -23,7 +23,7 @@ class RecordMissing(Exception):
     """The table and the rows disagree, so the partition must be refilled from the logs."""
 
 
-def _second_place(key: bytes, offset: int) -> bytes:
+def second_place(key: bytes, offset: int) -> bytes:
     return key + b"\xff" + offset.to_bytes(8, "big")
 
 
@@ -70,7 +70,7 @@ class Requests:
             # A holder that is ahead of the position can be replaced, as it will be read again.
             if key in placed or (holder and holder != stamp and holder[1] < position.features.offset):
                 reused.append((key, stamp))
-                items.append((_second_place(key, stamp[1]), value))
+                items.append((second_place(key, stamp[1]), value))
             else:
                 placed.add(key)
                 if holder == stamp:
@@ -121,7 +121,7 @@ class Requests:
     def _read_many(self, keys: dict[int, bytes]) -> dict[int, bytes | None]:
         places = list(keys.values())
         if self._any_reused:
-            seconds = [_second_place(key, offset) for offset, key in keys.items()]
+            seconds = [second_place(key, offset) for offset, key in keys.items()]
             stamps = self._table.stamps(seconds)
             places = [b if stamp else a for a, b, stamp in zip(places, seconds, stamps, strict=True)]
         started_s = time.perf_counter()

@@ -239,10 +239,13 @@ class Partition:
         )
         TALLIES["restores"] += self.entry is None and self.records_to_restore > 0
         self.entry = entry
+        self._local.view.committed(entry, is_owner=False)
         self._local.drop_before(position.horizon_ms)
 
     def _own(self, entry: Entry) -> None:
         self._adopt(entry)
+        assert self._local
+        self._local.view.committed(entry, is_owner=True)
         self._staging = self._log.destination.stage(entry)
         self.claimed_counts = entry.position.counts
         self.is_owned = True
@@ -258,6 +261,7 @@ class Partition:
         for step, count in staged.items():
             EXAMPLE_AGE.observe(published_s - step * _AGE_STEP_MS / 1000, count)
         self._save(self._committed_offsets(entry))
+        self._local.view.committed(entry, is_owner=True)
         # Last, because recovery from the previous entry still needs what this drops.
         self._local.drop_before(entry.position.horizon_ms)
 

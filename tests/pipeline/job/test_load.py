@@ -44,7 +44,7 @@ def test_a_small_job_gets_the_documented_defaults():
         *(900_000, 30_000, 30_000, "on_close", 1.0),
         *(None, None, 3_600_000, "earliest"),
     )
-    assert msgspec.structs.astuple(job.store) == (FOLDER / "state", 900_000, 0, None)
+    assert msgspec.structs.astuple(job.store) == (FOLDER / "state", 900_000, 0, None, ())
     assert msgspec.structs.astuple(job.output) == (
         "/jobs/out",
         None,

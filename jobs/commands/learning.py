@@ -1,7 +1,7 @@
-"""The commands that train on the output."""
+"""The commands that simulate traffic and train on the output."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -23,6 +23,30 @@ def demo(
     from jobs.demo.program import run_demo
 
     run_demo(folder, requests)
+
+
+@app.command()
+def simulate(
+    job: JobFile,
+    rate: Annotated[int, typer.Option(min=1, max=5000, help="Requests a second.")] = 50,
+    only: Annotated[
+        Literal["features", "actions"] | None,
+        typer.Option(help="Be one of the two loggers. Give both the same --rate."),
+    ] = None,
+    duration: Annotated[
+        str | None,
+        typer.Option(
+            "--duration", metavar="DURATION", help="Exit after this long. 0s only creates the topics."
+        ),
+    ] = None,
+) -> None:
+    """Send simulated traffic to a job's topics, until stopped.
+
+    Creates the topics, and refuses any that holds real records.
+    """
+    from jobs.demo.live import run_simulation
+
+    run_simulation(job, rate, only, None if duration is None else _duration_ms(duration, "--duration"))
 
 
 @app.command()
@@ -50,12 +74,17 @@ def train(
 ) -> None:
     """Train a reference model on the job's output as it grows, until stopped."""
     from jobs.train.command import run_training
-    from pipeline.job.units import duration_ms
 
-    try:
-        export_every_s = duration_ms(export_every) / 1000
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="--export-every") from None
+    export_every_s = _duration_ms(export_every, "--export-every") / 1000
     run_training(
         job, model, Settings(stop_at_end, batch_size, learning_rate, export_every_s), accept_data_loss
     )
+
+
+def _duration_ms(text: str, flag: str) -> int:
+    from pipeline.job.units import duration_ms
+
+    try:
+        return duration_ms(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint=flag) from None

@@ -6,6 +6,7 @@ in bursts that fit, each once the worker has read the one before.
 
 import threading
 import time
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +16,7 @@ from dataclasses import replace
 import msgspec
 from confluent_kafka import Producer
 
-from jobs.demo.logs import PARTITIONS, Sender, partition_of
+from jobs.demo.logs import PARTITIONS, Sender
 from jobs.demo.traffic import Event, Traffic
 from jobs.run.display import Display
 from jobs.run.supervisor import Supervisor
@@ -35,7 +36,7 @@ _STALL_S = 60.0
 def join_traffic(job: Job, traffic: Traffic, should_stop: Callable[[], bool]) -> Status:
     with _embedded_broker() as servers, ThreadPoolExecutor(1, "traffic") as thread:
         job = msgspec.structs.replace(job, kafka=Secrets({"bootstrap.servers": servers}))
-        sent = Counter((event.side, partition_of(event, PARTITIONS)) for event in traffic.events)
+        sent = Counter((event.side, _partition_of(event)) for event in traffic.events)
         ends = {side: {number: sent[side, number] for number in range(PARTITIONS)} for side in SIDES}
         plan = replace(make_plan(job), ends=ends, close_windows=True)
         has_ended = threading.Event()
@@ -60,7 +61,7 @@ def _embedded_broker() -> Iterator[str]:
 
 
 def _feed(traffic: Traffic, servers: str, status: Callable[[], Status], has_ended: threading.Event) -> None:
-    sender, sent = Sender(traffic, servers, PARTITIONS), 0
+    sender, sent = Sender(traffic, {"bootstrap.servers": servers}), 0
     for burst in _bursts(traffic):
         deadline_s = time.monotonic() + _STALL_S
         while sum(status().counts[f"{side}.read"] for side in SIDES) < sent:
@@ -72,13 +73,18 @@ def _feed(traffic: Traffic, servers: str, status: Callable[[], Status], has_ende
         sent += len(burst)
 
 
+def _partition_of(event: Event) -> int:
+    """Where librdkafka's default partitioner puts it."""
+    return zlib.crc32(event.visit.key.encode()) % PARTITIONS
+
+
 def _bursts(traffic: Traffic) -> Iterator[list[Event]]:
     record_bytes = max(len(traffic.features(visit)) for visit in traffic.visits[:100]) + 100
     burst: list[Event] = []
     sizes = Counter[int]()
     for event in traffic.events:
         burst.append(event)
-        sizes[partition := partition_of(event, PARTITIONS)] += record_bytes * (event.side == "features")
+        sizes[partition := _partition_of(event)] += record_bytes * (event.side == "features")
         if sizes[partition] >= _BURST_BYTES:
             yield burst
             burst, sizes = [], Counter()

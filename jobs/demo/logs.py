@@ -4,10 +4,9 @@ python -m jobs.demo.logs --folder logs
 python -m jobs.demo.logs --kafka localhost:9092
 """
 
-import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from confluent_kafka import KafkaError, Message, Producer
@@ -18,6 +17,8 @@ from pipeline.kafka.cluster import Cluster, client_settings
 from pipeline.model import SIDES, Side
 
 PARTITIONS = 4
+MARK = ("fifojoin-simulated", b"1")  # a header of every message
+_TOPICS: Mapping[Side, str] = {side: side for side in SIDES}
 
 
 def write_files(traffic: Traffic, folder: Path) -> dict[Side, Path]:
@@ -29,28 +30,30 @@ def write_files(traffic: Traffic, folder: Path) -> dict[Side, Path]:
     return paths
 
 
-def partition_of(event: Event, partitions: int) -> int:
-    return zlib.crc32(event.visit.key.encode()) % partitions
+def create_topics(cluster: Cluster, topics: Mapping[Side, str] = _TOPICS) -> dict[Side, int]:
+    """Creates those that are missing. Returns each one's number of partitions."""
+    features = cluster.ensure_topic(topics["features"], PARTITIONS, {})
+    return {"features": features, "actions": cluster.ensure_topic(topics["actions"], features, {})}
 
 
 class Sender:
-    """To the topics `features` and `actions`."""
-
-    def __init__(self, traffic: Traffic, servers: str, partitions: int) -> None:
-        settings = {"bootstrap.servers": servers, "message.timeout.ms": 30_000, "max.in.flight": 1}
-        self._traffic, self._partitions = traffic, partitions
-        self._producer = Producer(client_settings(settings, fixed={"on_delivery": self._note}))
+    def __init__(
+        self, traffic: Traffic, settings: Mapping[str, Any], topics: Mapping[Side, str] = _TOPICS
+    ) -> None:
+        defaults = {"message.timeout.ms": 30_000, "max.in.flight": 1}
+        self._traffic, self._topics = traffic, topics
+        self._producer = Producer(client_settings(settings, defaults, {"on_delivery": self._note}))
         self._error: KafkaError | None = None
 
     def send(self, events: Iterable[Event]) -> None:
         """Returns once the broker has them all."""
         for count, event in enumerate(events, 1):
             self._producer.produce(
-                event.side,
+                self._topics[event.side],
                 self._traffic.value(event),
                 event.visit.key,
-                partition_of(event, self._partitions),
                 timestamp=event.time_ms,
+                headers=[MARK],
             )
             if count % 4096 == 0:
                 self._flush()
@@ -81,10 +84,9 @@ def main(
         if folder:
             write_files(traffic, folder)
         if kafka:
-            cluster = Cluster({"bootstrap.servers": kafka})
-            partitions = cluster.ensure_topic("features", PARTITIONS, {})
-            cluster.ensure_topic("actions", partitions, {})
-            Sender(traffic, kafka, partitions).send(traffic.events)
+            settings = {"bootstrap.servers": kafka}
+            create_topics(Cluster(settings))
+            Sender(traffic, settings).send(traffic.events)
     except (Failure, OSError) as error:
         raise SystemExit(str(error)) from None
 

@@ -65,7 +65,7 @@ class Traffic:
     """Users and items are the same for every seed, so that a model can be tried on other visits."""
 
     def __init__(self, scenario: Scenario, end_ms: int | None = None) -> None:
-        world, self._random = random.Random(0), random.Random(scenario.seed)
+        world, draw = random.Random(0), random.Random(scenario.seed)
         self.scenario = scenario
         self._items = [
             _Item(world.gauss(0, 0.7), world.choice(_CATEGORIES), round(world.lognormvariate(3, 0.8), 2))
@@ -75,11 +75,13 @@ class Traffic:
         self._users = [self._new_user(world, directions) for _ in range(_USERS)]
         self._trace = base64.b64encode(world.randbytes(2**16)).decode()
         end_ms = end_ms or time.time_ns() // 10**6 - round(scenario.max_delay_s * 1000)
-        step_ms = scenario.span_s * 1000 / scenario.requests
-        self.visits = [
-            self._visit(end_ms - round(left * step_ms)) for left in range(scenario.requests, 0, -1)
-        ]
-        self.events = sorted(self._events(), key=lambda event: event.time_ms)
+        self.visits = self._visits(draw, end_ms)
+        self.events = sorted(self._events(self.visits), key=lambda event: event.time_ms)
+
+    def span(self, number: int) -> list[Event]:
+        """The events of the Nth span since the epoch, in no order. Every process gets the same ones."""
+        end_ms = round((number + 1) * self.scenario.span_s * 1000)
+        return self._events(self._visits(random.Random(number), end_ms), number * self.scenario.requests)
 
     def counts(self) -> Counter[str]:
         """Of the events, by side and by fault, as in `features` and `features.cut`."""
@@ -120,8 +122,13 @@ class Traffic:
         encoded = (msgspec.Raw(msgspec.json.encode(values)) for values in (vector, history))
         return _User(eagerness, world.choice(_CATEGORIES), *encoded)
 
-    def _visit(self, time_ms: int) -> Visit:
-        draw, scenario = self._random, self.scenario
+    def _visits(self, draw: random.Random, end_ms: int) -> list[Visit]:
+        count = self.scenario.requests
+        step_ms = self.scenario.span_s * 1000 / count
+        return [self._visit(draw, end_ms - round(left * step_ms)) for left in range(count, 0, -1)]
+
+    def _visit(self, draw: random.Random, time_ms: int) -> Visit:
+        scenario = self.scenario
         user, item, device = draw.randrange(_USERS), draw.randrange(_ITEMS), draw.choice([*_DEVICES])
         chance = _hidden_rule(self._users[user], self._items[item], device, scenario.appeal)
         click_ms = None
@@ -130,9 +137,9 @@ class Traffic:
             click_ms = time_ms + round(-1000 * scenario.mean_delay_s * math.log1p(-reach * draw.random()))
         return Visit(f"{draw.getrandbits(64):016x}", time_ms, user, item, device, chance, click_ms)
 
-    def _events(self) -> list[Event]:
+    def _events(self, visits: list[Visit], first_index: int = 0) -> list[Event]:
         events = []
-        for index, visit in enumerate(self.visits):
+        for index, visit in enumerate(visits, first_index):
             has_fault = self.scenario.has_faults and index % 500 == 250
             events.append(Event(visit.time_ms, "features", visit))
             if has_fault:

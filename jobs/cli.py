@@ -5,6 +5,7 @@ import sys
 import typer
 
 from jobs.commands import backfill, learning, service, setup
+from jobs.commands.version import add_version_flag
 from pipeline.errors import Failure
 
 app = typer.Typer(
@@ -13,6 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+add_version_flag(app, "fifojoin")
 for commands in (service, backfill, setup, learning):
     app.add_typer(commands.app)
 

@@ -1,12 +1,12 @@
 """The `fifokv` command. It is put together here, because replicas need Kafka, which fifokv does not know."""
 
 import sys
-from typing import Annotated
 
 import typer
 
 import fifokv.cli
 from jobs.commands import serving, sql
+from jobs.commands.version import add_version_flag
 from pipeline.errors import Failure
 
 app = typer.Typer(
@@ -15,26 +15,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+add_version_flag(app, "fifokv")
 app.add_typer(serving.app)
 app.add_typer(fifokv.cli.app)
 app.add_typer(sql.app)
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        print(f"fifokv {version('fifojoin')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
-    ] = False,
-) -> None:
-    pass
 
 
 def main() -> None:

@@ -6,47 +6,24 @@ import mmap
 import os
 import shutil
 import sys
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from fifokv import aio
+from fifokv import aio, scratch
 
 PAGE = 4096
 """Direct I/O needs offsets, sizes and addresses that are multiples of this."""
 
 Mode = Literal["read", "write", "create"]
 _FLAGS = {"read": os.O_RDONLY, "write": os.O_RDWR, "create": os.O_RDWR | os.O_CREAT | os.O_TRUNC}
+_DIRECT = getattr(os, "O_DIRECT", 0)
 _RESERVE_BYTES = 64 * 2**20
-_SCRATCH_BYTES = 6 * 2**20
 
 
 def whole_pages(size: int) -> int:
     return -(-size // PAGE) * PAGE
-
-
-def _aligned_memory(size: int) -> memoryview:
-    return memoryview(_in_huge_pages(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)))
-
-
-def _in_huge_pages(memory: mmap.mmap) -> mmap.mmap:
-    """Direct I/O pins each page that it touches, so fewer pages cost less. The system may decline."""
-    if len(memory) >= _SCRATCH_BYTES:
-        with suppress(AttributeError, OSError):
-            memory.madvise(mmap.MADV_HUGEPAGE)
-    return memory
-
-
-class _Scratch(threading.local):
-    """Memory that a thread reads into, kept because fresh pages cost more than the read."""
-
-    def __init__(self) -> None:
-        self.memory = _aligned_memory(_SCRATCH_BYTES)
-
-
-_scratch = _Scratch()
 
 
 class Handle:
@@ -69,10 +46,9 @@ class Handle:
         return os.fstat(self.descriptor).st_nlink == 0
 
     def read(self, offset: int, size: int) -> memoryview:
-        """The bytes there, or fewer at the file's end. They last until this thread reads again."""
+        """The bytes there, or fewer at the file's end. They last until this thread reads or writes."""
         skip = offset % PAGE
-        span = whole_pages(skip + size) or PAGE
-        memory = _scratch.memory[:span] if span <= _SCRATCH_BYTES else _aligned_memory(span)
+        memory = scratch.own(whole_pages(skip + size) or PAGE)
         count = os.preadv(self.descriptor, [memory], offset - skip)
         return memory[skip : min(count, skip + size)]
 
@@ -88,8 +64,9 @@ class Handle:
     def write_padded(self, offset: int, data: bytes) -> None:
         """Write any bytes at an aligned offset, and zeros to the end of their last page."""
         if data:
-            memory = _aligned_memory(whole_pages(len(data)))
+            memory = scratch.own(whole_pages(len(data)))
             memory[: len(data)] = data
+            memory[len(data) :] = bytes(len(memory) - len(data))
             self.write(offset, [memory])
 
     def allocate(self, offset: int, size: int) -> None:
@@ -112,7 +89,12 @@ class Handle:
             os.fdatasync(self.descriptor)
 
     def map(self, size: int) -> mmap.mmap:
-        return _in_huge_pages(mmap.mmap(self.descriptor, size))
+        return scratch.in_huge_pages(mmap.mmap(self.descriptor, size))
+
+    def make_room_for_descriptors(self, count: int) -> None:
+        """Grow the process's table now. Once it has threads, each doubling stalls an open for many ms."""
+        with suppress(OSError):  # Past the process's limit.
+            os.close(fcntl.fcntl(self.descriptor, fcntl.F_DUPFD_CLOEXEC, count))
 
     def try_lock(self) -> bool:
         try:
@@ -122,49 +104,48 @@ class Handle:
         return True
 
 
-def _plan_reads(reads: Sequence[tuple[Handle, int, int]]) -> list[tuple[int, int, int, int]]:
-    """Aligned reads for as many of these as fit in the scratch memory together."""
+def _plan_reads(reads: Sequence[tuple[Handle, int, int]]) -> tuple[list[tuple[int, int, int, int]], int]:
+    """Aligned reads for the first of these and as many more as fit beside it, and the memory they need."""
     plan, place = [], 0
     for handle, offset, size in reads:
         skip = offset % PAGE
         span = whole_pages(skip + size)
-        if place + span > _SCRATCH_BYTES:
+        if place and place + span > scratch.LARGE_BYTES:
             break
         plan.append((handle.descriptor, offset - skip, span, place))
         place += span
-    return plan
+    return plan, place
 
 
 class Disk:
     """The operating system's files."""
 
-    def open(self, path: Path, mode: Mode, *, direct: bool = False) -> Handle:
-        descriptor = os.open(path, _FLAGS[mode], 0o666)
-        handle = Handle(descriptor)
-        if direct and hasattr(os, "O_DIRECT"):
+    def open(self, path: Path | str, mode: Mode, *, direct: bool = False) -> Handle:
+        if direct:
             try:
-                fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_DIRECT)
+                return Handle(os.open(path, _FLAGS[mode] | _DIRECT, 0o666))
             except OSError as error:
                 if error.errno != errno.EINVAL:  # Which means a file system without direct I/O.
                     raise
-        return handle
+        return Handle(os.open(path, _FLAGS[mode], 0o666))
 
     def read_many(self, reads: Sequence[tuple[Handle, int, int]]) -> Iterator[memoryview]:
         """Like Handle.read for each (handle, offset, size), but side by side. Use each before the next."""
         done = 0
         while done < len(reads):
-            plan = _plan_reads(reads[done : done + aio.DEPTH]) if len(reads) > 1 else []
-            memory = _scratch.memory
-            counts = aio.read_into(memory, plan) if len(plan) > 1 else [-1]
-            for at, count in enumerate(counts):
-                handle, offset, size = reads[done + at]
-                if count < 0:
-                    # This overwrites only the start of the memory, up to the end of this read's place.
-                    yield handle.read(offset, size)
-                else:
-                    place, skip = plan[at][3], offset % PAGE
+            plan, needed = _plan_reads(reads[done : done + aio.DEPTH])
+            memory = scratch.borrow(needed)
+            try:
+                counts = aio.read_into(memory, plan) if len(plan) > 1 else [-1]
+                for at, (descriptor, start, span, place) in enumerate(plan):
+                    _, offset, size = reads[done + at]
+                    if (count := counts[at]) < 0:
+                        count = os.preadv(descriptor, [memory[place : place + span]], start)
+                    skip = offset - start
                     yield memory[place + skip : place + min(count, skip + size)]
-            done += len(counts)
+            finally:
+                scratch.give_back(memory)
+            done += len(plan)
 
     def names(self, folder: Path) -> list[str]:
         return os.listdir(folder)  # noqa: PTH208 - a Path for each of 100,000 files is slow.

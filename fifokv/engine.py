@@ -27,6 +27,10 @@ class Engine:
         self._writer = Writer(folder, options, self._flusher, sum(log.usage()[0] for log in logs.values()))
         self._upkeep = Upkeep(folder, logs, index, reader, self._writer, self._flusher, self.wake)
 
+    @property
+    def expired_files(self) -> int:
+        return self._upkeep.expired_files
+
     def write(self, log: Log, batch: Batch) -> None:
         if not batch.keys:
             return

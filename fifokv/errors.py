@@ -39,9 +39,13 @@ def unknown_version(path: Path, found: object, known: int) -> Error:
     )
 
 
+def disk_full(path: Path) -> Full:
+    return Full(f"The disk that holds {path} is full. Free some space.")
+
+
 def from_os_error(path: Path, error: OSError) -> Error:
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return Full(f"The disk that holds {path} is full. Free some space.")
+        return disk_full(path)
     return Error(f"Cannot use {error.filename or path}: {error.strerror or error}.")
 
 

@@ -1,19 +1,23 @@
 """The RocksDB database that holds the index of every table. It has no log: the SST files rebuild it."""
 
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import rocksdict
 
-from fifokv.errors import CLOSED, Damaged, Error, Full
+from fifokv.errors import CLOSED, Damaged, Error, Full, disk_full
 
 _VERSION_KEY = b"\xffversion"
 _VERSION = b"1"
 _MEMTABLE_BYTES = 4 * 2**20
 _MEMTABLES_PER_FILE = 4
 _DAMAGE_NOTE = "DAMAGED"
+_RETRY_S = 0.005
+_STUCK_S = 2.0
+OPEN_FILES = 256
 
 
 def _options(cache_bytes: int, read_only: bool) -> rocksdict.Options:
@@ -37,10 +41,14 @@ def _options(cache_bytes: int, read_only: bool) -> rocksdict.Options:
     options.set_memtable_prefix_bloom_ratio(0.02)
     options.set_memtable_whole_key_filtering(True)
     options.set_level_compaction_dynamic_level_bytes(True)
-    options.set_max_bytes_for_level_base(64 * 2**20)
+    options.set_level_zero_file_num_compaction_trigger(8)
+    options.set_max_bytes_for_level_base(128 * 2**20)
+    # Deep levels get large files, so that all can stay open: to open one costs more than a whole get.
     options.set_target_file_size_base(32 * 2**20)
+    options.set_target_file_size_multiplier(4)
+    options.set_table_cache_num_shard_bits(0)
     # A reader opens every file at once, before the writer's compactions delete any.
-    options.set_max_open_files(-1 if read_only else 256)
+    options.set_max_open_files(-1 if read_only else OPEN_FILES)
     options.set_max_file_opening_threads(1)
     options.set_skip_stats_update_on_db_open(True)
     options.set_stats_dump_period_sec(0)
@@ -59,6 +67,9 @@ class Index:
         self.read_only = read_only
         self._writing = rocksdict.WriteOptions()
         self._writing.disable_wal = True  # type: ignore[assignment, method-assign]
+        # RocksDB would wait for its compactions with the GIL held, and so stop every thread.
+        self._writing.no_slowdown = True
+        self._closed = False
         if (path / _DAMAGE_NOTE).exists():
             raise Damaged(path, "a lookup found a bad block")
         options = _options(cache_bytes, read_only)
@@ -100,18 +111,25 @@ class Index:
 
     def write(
         self,
-        puts: Iterable[tuple[bytes, bytes]] = (),
+        keys: Sequence[bytes] = (),
+        values: Sequence[bytes] = (),
         drop_ranges: Sequence[tuple[bytes, bytes]] = (),
         *,
         prefix: bytes = b"",
     ) -> None:
-        batch = rocksdict.WriteBatch(raw_mode=True)
-        for start, stop in drop_ranges:
-            batch.delete_range(start, stop)
-        for key, value in puts:
-            batch[prefix + key] = value
-        with self._translated():
-            self._db.write(batch, self._writing)
+        stuck_at = time.monotonic() + _STUCK_S
+        while True:
+            batch = rocksdict.WriteBatch(raw_mode=True)  # Even a refused write uses it up.
+            for start, stop in drop_ranges:
+                batch.delete_range(start, stop)
+            for key, value in zip(keys, values, strict=True):
+                batch[prefix + key] = value
+            if self._offer(batch):
+                break
+            # Any other failure of a compaction fails the write too.
+            if time.monotonic() > stuck_at and self._db.property_int_value("rocksdb.background-errors"):
+                raise disk_full(self.path)
+            time.sleep(_RETRY_S)
         if drop_ranges:
             with suppress(Full):
                 self.save()  # RocksDB ignores the Bloom filter of a memtable that holds a range deletion.
@@ -122,13 +140,28 @@ class Index:
             self._db.flush(False)
 
     def close(self) -> None:
+        self._closed = True
         with suppress(Exception):  # What could not be saved is read from the files next time.
-            self._db.close()
+            while True:
+                try:
+                    return self._db.close()
+                except RuntimeError:  # Another thread is in the middle of a lookup.
+                    time.sleep(_RETRY_S)
+
+    def _offer(self, batch: rocksdict.WriteBatch) -> bool:
+        """Write, unless compactions have fallen behind."""
+        try:
+            self._db.write(batch, self._writing)
+        except Exception as error:
+            if "Write stall" not in str(error):
+                raise self._explain(error) from error
+            return False
+        return True
 
     def _check_version(self) -> None:
         [version] = self.get_many([_VERSION_KEY])
         if version is None and not self.read_only:
-            self.write([(_VERSION_KEY, _VERSION)])
+            self.write([_VERSION_KEY], [_VERSION])
         elif version not in (None, _VERSION):
             raise Damaged(self.path, "it has another format version")
 
@@ -143,9 +176,11 @@ class Index:
         """rocksdict raises plain exceptions, with RocksDB's status as their text."""
         text = str(error)
         if "No space left" in text or "quota exceeded" in text:
-            return Full(f"The disk that holds {self.path} is full. Free some space.")
-        if type(error).__name__ == "DbClosedError":
+            return disk_full(self.path)
+        if self._closed:
             return Error(CLOSED)
+        if "Too many open files" in text:  # No damage, so nothing may be thrown away for it.
+            return Error(f"Cannot use {self.path}: Too many open files. Raise the limit, as with ulimit -n.")
         if text.startswith("Corruption") and not self.read_only:
             with suppress(OSError):
                 (self.path / _DAMAGE_NOTE).write_text(text)  # The next opening rebuilds the index.

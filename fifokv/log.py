@@ -7,10 +7,11 @@ and because a reader looks at `recent` first.
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from fifokv.batch import EARLIEST_MS
 from fifokv.catalog import Settings
+from fifokv.errors import Error
 from fifokv.files import RecentFile, Summary
 from fifokv.sst import FileId
 from fifokv.table_index import TableIndex
@@ -26,10 +27,15 @@ class Log:
         self.recent: tuple[RecentFile, ...] = ()
         """Newest first."""
         self.last_number = 0
+        self.expired_files = 0
         self.own_clock_ms: int | None = None
         self.gone: str | None = None
         """Why the table can no longer be used."""
         self._changing = threading.Lock()
+
+    def check(self) -> None:
+        if self.gone:
+            raise Error(self.gone)
 
     def clock_ms(self) -> int | None:
         return self.own_clock_ms if self.settings.own_clock else time.time_ns() // 1_000_000
@@ -70,15 +76,16 @@ class Log:
             if self.recent and self.recent[-1].id.number == number:
                 self.recent = self.recent[:-1]
 
-    def index_oldest_recent(self) -> None:
+    def index_oldest_recent(self, pause: Callable[[], None] = lambda: None) -> None:
         file = self.recent[-1]
-        self.index.add(file, self._order[0] if self._order else file.id.number)
+        self.index.add(file, self._order[0] if self._order else file.id.number, pause)
         self.add_indexed(file.id.number, file.summary())
 
     def forget_oldest(self) -> Summary:
         with self._changing:
             summary = self.indexed.pop(self._order.popleft())
             self.indexed_bytes -= summary.size
+            self.expired_files += 1
         return summary
 
     def forget_all(self) -> None:

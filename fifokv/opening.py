@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fifokv.buffers import Remains
 from fifokv.catalog import Catalog, Folder
+from fifokv.disk import Handle
 from fifokv.errors import Damaged, Error, Full, Locked
 from fifokv.index import Index
 from fifokv.log import Log
@@ -18,12 +19,13 @@ from fifokv.table_index import TableIndex, indexed_tables
 _READER_ATTEMPTS = 3
 
 
-def lock(folder: Folder, cleanup: ExitStack) -> None:
+def lock(folder: Folder, cleanup: ExitStack) -> Handle:
     folder.disk.make_folder(folder.data)
     handle = folder.disk.open(folder.lock, "create")
     cleanup.callback(handle.close)
     if not handle.try_lock():
         raise Locked(f"{folder.root} is already open for writing. Close it there, or open it read-only.")
+    return handle
 
 
 def load_catalog(folder: Folder, *, create: bool) -> Catalog:

@@ -1,6 +1,8 @@
 """Turns entries into values: one read for a record, or for a run of neighbours, then the checksum."""
 
+import errno
 import threading
+from collections import OrderedDict
 from collections.abc import Sequence
 
 from fifokv import aio, record
@@ -27,7 +29,9 @@ class Reader:
         self._read_only = read_only
         self._folder = folder
         self._max_open_files = max_open_files
-        self._handles: dict[FileId, Handle] = {}
+        self._data = str(folder.data)
+        self._opened: OrderedDict[int, tuple[FileId, Handle]] = OrderedDict()
+        """By salt, in the order of opening."""
         self._oldest_seen: dict[int, int] = {}
         self._lock = threading.Lock()
 
@@ -45,16 +49,18 @@ class Reader:
         runs = _runs(wanted)
         for first in range(0, len(runs), aio.DEPTH):  # A few at a time, as each keeps its file open.
             self._read(log, runs[first : first + aio.DEPTH], values)
+        log.check()  # If it was closed meanwhile, keys that it holds may look absent.
         return values
 
     def forget(self, file: FileId) -> None:
         """Close a file, so that removing it frees its space."""
         with self._lock:
-            handle = self._handles.pop(file, None)
-        del handle  # Outside the lock: the last close of a large file takes a while.
+            opened = self._opened.pop(file.salt, None)
+        del opened  # Outside the lock: the last close of a large file takes a while.
 
     def close(self) -> None:
-        self._handles = {}
+        with self._lock:
+            self._opened.clear()
 
     def _read(self, log: Log, runs: list[_Run], values: _Values) -> None:
         on_disk, reads = [], []
@@ -92,24 +98,29 @@ class Reader:
         """None if the file has expired."""
         if (summary := log.indexed.get(number)) is None:
             return None
+        if (opened := self._opened.get(summary.salt)) is not None:
+            return opened
         file = FileId(log.settings.id, number, summary.salt)
-        if handle := self._handles.get(file):
-            return file, handle
-        path = self._folder.path(file)
         try:
-            handle = self._folder.disk.open(path, "read", direct=True)
+            # To join a Path takes longer than to open it.
+            opened = file, self._folder.disk.open(f"{self._data}/{file.name}", "read", direct=True)
         except FileNotFoundError:
             if self._has_expired(log, file):
                 return None
-            raise Damaged(path, "it is missing") from None
+            raise Damaged(self._folder.path(file), "it is missing") from None
         except OSError as error:
-            raise from_os_error(path, error) from error
+            if error.errno != errno.EMFILE or not self._opened:
+                raise from_os_error(self._folder.path(file), error) from error
+            # The rest of the process needs the descriptors more.
+            self._max_open_files = max(len(self._opened) // 2, 1)
+            self.close()
+            return self._open(log, number)
         with self._lock:
-            if len(self._handles) >= self._max_open_files:
-                del self._handles[next(iter(self._handles))]
+            if len(self._opened) >= self._max_open_files:
+                self._opened.popitem(last=False)
             if number in log.indexed:
-                self._handles[file] = handle
-        return file, handle
+                self._opened[file.salt] = opened
+        return opened
 
     def _has_expired(self, log: Log, file: FileId) -> bool:
         if not log.holds(file.number):

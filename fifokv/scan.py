@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from fifokv.batch import checked_keys
-from fifokv.errors import Error
+from fifokv.kinds import TOMBSTONE
 from fifokv.log import Log
 from fifokv.record import ENTRY
 
@@ -33,7 +33,8 @@ class Scan(Generic[T]):
         self._prefix = prefix
         self._start = max(prefix, start)
         self._stop = stop
-        self._entries: deque[tuple[bytes, bytes]] = deque()
+        self._entries: deque[tuple[bytes, bytes, int]] = deque()
+        """Keys that were live when found, with their entries and the sizes of their values."""
         self._ready: deque[tuple[bytes, T]] = deque()
         self.seek(self._start)
 
@@ -50,8 +51,7 @@ class Scan(Generic[T]):
 
     def __next__(self) -> tuple[bytes, T]:
         while not self._ready:
-            if self._log.gone:
-                raise Error(self._log.gone)
+            self._log.check()
             if self._entries:
                 self._resolve_some()
             elif self._next_key is None:
@@ -64,20 +64,27 @@ class Scan(Generic[T]):
         return key.startswith(self._prefix) and (self._stop is None or key < self._stop)
 
     def _find_more(self, start: bytes) -> None:
+        horizon_ms = self._log.horizon_ms()
         found, self._next_key = self._log.find_from(start, self._limit)
         self._limit = min(4 * self._limit, _MOST_KEYS)
         if found and not self._in_range(found[-1][0]):
             found, self._next_key = [item for item in found if self._in_range(item[0])], None
-        self._entries.extend(found)
+        for key, entry in found:
+            _, _, value_size, _, kind, time_ms, _ = ENTRY.unpack(entry)
+            if time_ms >= horizon_ms and kind != TOMBSTONE:
+                self._entries.append((key, entry, value_size))
 
     def _resolve_some(self) -> None:
         keys: list[bytes] = []
         entries: list[bytes | None] = []
         size = 0
         while self._entries and size < _STEP_BYTES:
-            key, entry = self._entries.popleft()
+            key, entry, value_size = self._entries.popleft()
             keys.append(key)
             entries.append(entry)
-            size += ENTRY.unpack(entry)[2]
-        results = zip(keys, self._resolve(keys, entries), strict=True)
-        self._ready.extend((key, result) for key, result in results if result is not None)
+            size += value_size
+        results = dict(zip(keys, self._resolve(keys, entries), strict=True))
+        # A record that has expired since it was found may have been overwritten in time.
+        if expired := [key for key, result in results.items() if result is None]:
+            results.update(zip(expired, self._resolve(expired, self._log.find(expired)), strict=True))
+        self._ready.extend([(key, result) for key, result in results.items() if result is not None])

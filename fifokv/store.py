@@ -1,6 +1,7 @@
 """A store, as callers see it: a folder of tables."""
 
 import atexit
+import ctypes
 import json
 import os
 import threading
@@ -18,6 +19,7 @@ from fifokv.catalog import Catalog, Folder, Settings
 from fifokv.disk import Disk
 from fifokv.engine import Engine
 from fifokv.errors import CLOSED, Error, explained
+from fifokv.index import OPEN_FILES
 from fifokv.kinds import Compression
 from fifokv.log import Log
 from fifokv.options import Options
@@ -27,7 +29,14 @@ from fifokv.table import Stats, Table
 from fifokv.table_index import TableIndex
 
 _open_stores: set["Store"] = set()
-os.register_at_fork(after_in_child=_open_stores.clear)
+
+
+def _disown_open_stores() -> None:
+    while _open_stores:
+        _open_stores.pop()._disown()
+
+
+os.register_at_fork(after_in_child=_disown_open_stores)
 
 
 @atexit.register
@@ -53,7 +62,7 @@ def open(
     buffer_bytes: int = Options.buffer_bytes,
     file_bytes: int = Options.file_bytes,
     index_cache_bytes: int = Options.index_cache_bytes,
-    max_open_files: int = Options.max_open_files,
+    max_open_files: int | None = None,
     progress: Progress | None = None,
     disk: Disk | None = None,
 ) -> "Store":
@@ -70,17 +79,19 @@ class Store:
         self.path = folder.root
         self._folder = folder
         self._changing = threading.RLock()
-        self._closed = False
+        self._gone: str | None = None
+        """Why the store can no longer be used."""
         self._engine: Engine | None = None
         with explained(self.path), ExitStack() as cleanup:
-            if not read_only:
-                opening.lock(folder, cleanup)
+            self._lock = None if read_only else opening.lock(folder, cleanup)
+            if self._lock:
+                self._lock.make_room_for_descriptors(options.open_files + 2 * OPEN_FILES)
             self._catalog = opening.load_catalog(folder, create=not read_only)
             # Before the files, so that a record which a live writer moves between them is seen in one.
             remains = read_remains(folder.disk, folder.buffers)
             parts = opening.Opening(folder, self._catalog, remains, progress, read_only)
             self._index, self._logs = parts.load(options.index_cache_bytes, cleanup)
-            self._reader = Reader(folder, options.max_open_files, read_only=read_only)
+            self._reader = Reader(folder, options.open_files, read_only=read_only)
             cleanup.callback(self._reader.close)
             cleanup.callback(self._retire_tables)
             if not read_only:
@@ -143,14 +154,27 @@ class Store:
     def stats(self) -> Stats:
         self._check_open()
         usages = [log.usage() for log in list(self._logs.values())]
-        return Stats(sum(size for size, _ in usages), sum(files for _, files in usages))
+        expired_files = self._engine.expired_files if self._engine else 0
+        return Stats(sum(size for size, _ in usages), sum(files for _, files in usages), expired_files)
 
     def close(self) -> None:
         """Make everything durable and release the store. Raises Error if some records are not durable."""
         with self._changing:
-            self._closed = True
+            self._gone = self._gone or CLOSED
             _open_stores.discard(self)
             self._cleanup.close()
+
+    def _disown(self) -> None:
+        """In a forked child. It shares the write buffers, so a put or a close would ruin the parent's."""
+        if self._lock is None:
+            return
+        self._gone = f"{self.path} was opened for writing before a fork. Open it again in this process."
+        for log in self._logs.values():
+            log.gone = self._gone
+        self._changing, self._cleanup = threading.RLock(), ExitStack()
+        self._lock.close()  # Or the store would stay locked for as long as the child lives.
+        # Never to be freed: RocksDB would wait for threads that the child does not have.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
     def _retire_tables(self) -> None:
         for log in self._logs.values():
@@ -158,8 +182,8 @@ class Store:
             log.forget_all()
 
     def _check_open(self) -> None:
-        if self._closed:
-            raise Error(CLOSED)
+        if self._gone:
+            raise Error(self._gone)
 
     def _writable(self) -> Engine:
         self._check_open()
@@ -177,7 +201,7 @@ class Store:
         catalog = self._catalog
         old = catalog.tables.get(name)
         settings = replace(old, **changes) if old else Settings(catalog.next_id, **changes)
-        if settings == old:
+        if repr(settings) == repr(old):  # Equality would overlook the order of a dict, and 1 against True.
             return
         self._writable()
         self._save(Catalog({**catalog.tables, name: settings}, max(catalog.next_id, settings.id + 1)))

@@ -25,6 +25,8 @@ class Stats(NamedTuple):
     disk_bytes: int
     """The size of the SST files, counting records that are still in write buffers."""
     files: int
+    expired_files: int
+    """How many were deleted at their TTL since the store was opened."""
 
 
 class Table:
@@ -147,11 +149,10 @@ class Table:
         self._engine().expire([self._live()])
 
     def stats(self) -> Stats:
-        return Stats(*self._live().usage())
+        return Stats(*self._live().usage(), self._log.expired_files)
 
     def _live(self) -> Log:
-        if self._log.gone:
-            raise Error(self._log.gone)
+        self._log.check()
         return self._log
 
     def _stamps(self, keys: list[bytes], entries: list[bytes | None]) -> list[Stamp | None]:
@@ -164,4 +165,5 @@ class Table:
                     number, _, _, _, kind, time_ms, tag = ENTRY.unpack(entry)
                     if time_ms >= horizon_ms and kind != TOMBSTONE and log.holds(number):
                         stamps[at] = (time_ms, tag)
+        self._log.check()  # If it was closed meanwhile, keys that it holds may look absent.
         return stamps

@@ -10,8 +10,9 @@ first is dropped whole after its last file. The index thus holds at most about t
 """
 
 import struct
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import compress
+from operator import not_
 
 from fifokv.files import RecentFile, Summary
 from fifokv.index import Index
@@ -19,7 +20,7 @@ from fifokv.index import Index
 _TABLE = struct.Struct(">cI")
 _NUMBERED = struct.Struct(">cII")
 _SUMMARY = struct.Struct("<QQq")
-_CHUNK_KEYS = 1024
+_CHUNK_KEYS = 256
 """A write holds the GIL, so each stays short."""
 
 
@@ -42,20 +43,20 @@ class TableIndex:
     def fill_in(self, keys: list[bytes], entries: list[bytes | None]) -> None:
         """Look up each key whose entry is still None."""
         for prefix in self._prefixes:
-            missing = [at for at, entry in enumerate(entries) if entry is None]
-            if not missing:
+            if all(entries):
                 return
-            found = self._index.get_many([prefix + keys[at] for at in missing])
+            missing = compress(keys, map(not_, entries))
+            found = self._index.get_many([prefix + key for key in missing])
             if any(found):
-                for at, entry in zip(missing, found, strict=True):
-                    entries[at] = entry
+                rest = iter(found)
+                entries[:] = [entry or next(rest) for entry in entries]
 
     def entries_from(self, start: bytes, limit: int) -> list[dict[bytes, bytes]]:
         """The next keys of each generation, newest first."""
         return [self._index.items(prefix, start, limit) for prefix in self._prefixes]
 
-    def add(self, file: RecentFile, oldest_file: int) -> None:
-        """Take in the keys of the next sealed file."""
+    def add(self, file: RecentFile, oldest_file: int, pause: Callable[[], None]) -> None:
+        """Take in the keys of the next sealed file, with a pause before each few."""
         generations = self._generations
         if not generations or (len(generations) == 1 and generations[0] < oldest_file):
             self._store([file.id.number, *generations])
@@ -63,11 +64,11 @@ class TableIndex:
         keys, entries = file.sorted_entries()
         for at in range(0, len(keys), _CHUNK_KEYS):
             if at:
-                time.sleep(0)  # Lets a waiting reader have the GIL now, not in 5 ms.
+                pause()
             chunk = slice(at, at + _CHUNK_KEYS)
-            self._index.write(zip(keys[chunk], entries[chunk], strict=True), prefix=prefix)
+            self._index.write(keys[chunk], entries[chunk], prefix=prefix)
         # Last: RocksDB saves writes in order, so a summary proves that the file's keys were saved.
-        self._index.write([(self._key(b"f", file.id.number), _SUMMARY.pack(*file.summary()))])
+        self._index.write([self._key(b"f", file.id.number)], [_SUMMARY.pack(*file.summary())])
 
     def trim(self, oldest_file: int | None) -> None:
         """Drop the generation whose files are all gone, or everything if no indexed file is left."""
@@ -90,7 +91,7 @@ class TableIndex:
 
     def _store(self, generations: list[int], drop_ranges: Sequence[tuple[bytes, bytes]] = ()) -> None:
         packed = struct.pack(f">{len(generations)}I", *generations)
-        self._index.write([(_TABLE.pack(b"g", self._table), packed)], drop_ranges)
+        self._index.write([_TABLE.pack(b"g", self._table)], [packed], drop_ranges)
         self._use(generations)
 
     def _use(self, generations: list[int]) -> None:

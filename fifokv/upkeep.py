@@ -1,4 +1,7 @@
-"""The background thread that flushes on time, seals old files, indexes sealed ones and expires them."""
+"""Two background threads: one flushes on time and seals old files, one indexes sealed ones and expires them.
+
+They are two because indexing and removing can take seconds, which a flush must not wait for.
+"""
 
 import threading
 import time
@@ -33,6 +36,8 @@ class Upkeep:
     ) -> None:
         self.working = threading.Lock()
         """Held while indexing or removing files. Take it before the writer's turn."""
+        self.expired_files = 0
+        """Of all tables, those since dropped too."""
         self._folder = folder
         self._logs = logs
         self._index = index
@@ -40,13 +45,12 @@ class Upkeep:
         self._writer = writer
         self._flusher = flusher
         self._wake = wake
-        self._stopping = False
+        self._stopping = threading.Event()
         self._unsaved_files = 0
-        self._next_tick = time.monotonic() + _TICK_S
-        self._thread = flusher.start_thread(self._loop)
+        self._threads = [flusher.start_thread(loop) for loop in (self._tick_loop, self._work_loop)]
 
     def expire(self, logs: list[Log]) -> None:
-        """Remove now what the thread would remove soon."""
+        """Remove now what the threads would remove soon."""
         with self._writer.turn:
             self._flusher.check()
             for log in logs:
@@ -63,7 +67,7 @@ class Upkeep:
         with self.working:
             try:
                 while any([self._step(log) for log in logs if not log.gone]):  # noqa: C419 - all take a step.
-                    self._tick_if_due()
+                    pass
             except BaseException as error:
                 self._flusher.fail(error)
                 if isinstance(error, Exception):
@@ -86,21 +90,23 @@ class Upkeep:
                 log.index.clear()
 
     def stop(self) -> None:
-        self._stopping = True
+        self._stopping.set()
         self._wake.set()
-        self._thread.join()
+        for thread in self._threads:
+            thread.join()
 
-    def _loop(self) -> None:
-        while not (self._stopping or self._flusher.failure):
-            self._wake.wait(self._next_tick - time.monotonic())
+    def _work_loop(self) -> None:
+        while not self._stopping.is_set():
+            self._wake.wait()
             self._wake.clear()
-            self._tick_if_due()
             self.work(list(self._logs.values()))
 
-    def _tick_if_due(self) -> None:
-        if time.monotonic() < self._next_tick:
-            return
-        self._next_tick = time.monotonic() + _TICK_S
+    def _tick_loop(self) -> None:
+        while not self._stopping.wait(_TICK_S):
+            self._tick()
+            self._wake.set()
+
+    def _tick(self) -> None:
         with self._writer.turn:
             self._flusher.check()
             for log, file in list(self._writer.open_logs.items()):
@@ -125,7 +131,7 @@ class Upkeep:
 
     def _index_oldest_recent(self, log: Log) -> None:
         file = log.recent[-1]
-        log.index_oldest_recent()
+        log.index_oldest_recent(self._let_others_run)
         self._writer.finished.difference_update([file])
         self._writer.index_trouble = None
         self._flusher.announce_progress()
@@ -134,10 +140,16 @@ class Upkeep:
             self._unsaved_files = 0
             self._index.save()
 
+    def _let_others_run(self) -> None:
+        """Give a waiting reader the GIL now, not in 5 ms, unless puts are waiting for the index."""
+        if not self._writer.is_behind():
+            time.sleep(0)
+
     def _remove_oldest(self, log: Log) -> bool:
         if (file := log.oldest_indexed()) is None:
             return False
         size = log.forget_oldest().size
+        self.expired_files += 1
         self._reader.forget(file)
         disk, path = self._folder.disk, self._folder.path(file)
         with suppress(FileNotFoundError):

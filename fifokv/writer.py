@@ -57,7 +57,7 @@ class Turns:
 
 
 class Writer:
-    """Every method but `wait_for_index` needs the caller to hold `turn`."""
+    """Every method but `wait_for_index` and `is_behind` needs the caller to hold `turn`."""
 
     def __init__(self, folder: Folder, options: Options, flusher: Flusher, disk_bytes: int) -> None:
         self.turn = Turns()
@@ -117,12 +117,12 @@ class Writer:
 
     def wait_for_index(self) -> None:
         """Hold back a writer that has outrun sealing and indexing."""
-        if self.finished and self._is_behind():
-            self._flusher.wait_until(lambda: self.index_trouble or not self._is_behind())
-            if self.index_trouble and self._is_behind():
+        if self.finished and self.is_behind():
+            self._flusher.wait_until(lambda: self.index_trouble or not self.is_behind())
+            if self.index_trouble and self.is_behind():
                 raise Full(str(self.index_trouble))
 
-    def _is_behind(self) -> bool:
+    def is_behind(self) -> bool:
         files = list(self.finished)
         return len(files) > 1 and (
             len(files) > _FINISHED_FILES

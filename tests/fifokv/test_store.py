@@ -40,10 +40,22 @@ def test_dropped_table_frees_its_files_and_comes_back_empty(path):
         put_each(table, numbered(100))
         store.drop_table("t")
         store.drop_table("t")
-        assert (store.stats(), sst_files(path), store.table_names()) == ((0, 0), [], [])
+        assert (store.stats(), sst_files(path), store.table_names()) == ((0, 0, 0), [], [])
         with pytest.raises(fifokv.Error, match="was dropped"):
             table.get(b"key-00001")
         assert list(store.table("t", HOUR).scan()) == []
+
+
+def test_expired_files_are_counted_and_stay_counted_when_their_table_is_dropped(path):
+    with open_small(path) as store:
+        table = store.table("t", SECOND, own_clock=True)
+        for time_ms in (0, 0, 5000):
+            table.put(b"key", bytes(40_000), time_ms=time_ms)
+        table.set_clock(5000)
+        table.expire()
+        assert (table.stats().files, table.stats().expired_files) == (1, 2)
+        store.drop_table("t")
+        assert store.stats() == (0, 0, 2)
 
 
 def test_stats_match_the_files(path):
@@ -52,7 +64,7 @@ def test_stats_match_the_files(path):
         put_each(store.table("b", HOUR), numbered(10))
         while_open = store.stats()
     files = sst_files(path)
-    assert while_open == (sum(file.stat().st_size for file in files), len(files))
+    assert while_open == (sum(file.stat().st_size for file in files), len(files), 0)
     with open_small(path) as store:
         assert store.stats() == while_open
 
@@ -244,7 +256,7 @@ def test_files_descriptors_and_index_stay_bounded_over_many_ttls(memory_path):
             table.put_many([(b"%d-%d" % (now_ms, n), bytes(500)) for n in range(20)])
             assert table.get(b"%d-0" % random.randrange(max(0, now_ms - 1000), now_ms + 1, 20)) == bytes(500)
             table.expire()
-            assert process.num_fds() < descriptors + 25
+            assert process.num_fds() < descriptors + 60  # The index has up to about 30.
             assert store.stats().disk_bytes < 1.5 * 51 * 20 * 600
     assert process.num_fds() <= descriptors
     database = rocksdict.Rdict(str(memory_path / "index"), rocksdict.Options(raw_mode=True))

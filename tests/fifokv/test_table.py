@@ -60,7 +60,7 @@ def test_longest_key_and_a_value_larger_than_all_buffers_survive_reopening(path)
 def test_bad_item_refuses_its_whole_batch(table, item, columns, error, message):
     with pytest.raises(error, match=message):
         table.put_many([(b"good", b"v"), item], **columns)
-    assert table.stats() == (0, 0)
+    assert table.stats() == (0, 0, 0)
     table.put(b"next", b"v")
     assert list(table.scan()) == [(b"next", b"v")]
 
@@ -110,6 +110,24 @@ def test_scan_sees_every_key_once_while_files_are_sealed_under_it(table):
     assert seen == list(records)
 
 
+@pytest.mark.parametrize("method", ["scan", "scan_stamps"])
+def test_scan_sees_a_key_that_is_renewed_under_it_before_its_old_record_expires(store, method):
+    table, keys = store.table("t", SECOND, own_clock=True), [b"a", b"b", b"c"]
+    table.set_clock(0)
+    table.put_many([(key, bytes(4 * 2**20)) for key in keys])
+    scan = getattr(table, method)()
+    assert next(scan)[0] == b"a"
+    table.put(b"b", b"renewed", time_ms=900)
+    table.set_clock(1500)
+    assert list(scan) == [(b"b", b"renewed" if method == "scan" else (900, 0))]
+
+
+def test_metadata_that_python_calls_equal_is_still_replaced(table):
+    for metadata in ({"a": 1, "b": 2}, {"b": 2, "a": 1}, {"b": 2, "a": True}):
+        table.set_metadata(metadata)
+        assert repr(table.metadata) == repr(metadata)
+
+
 @pytest.mark.parametrize("compression", ["zstd", "lz4"])
 def test_compression_shrinks_what_it_can_and_leaves_the_rest_alone(store, path, compression):
     records = {b"text": b"feature " * 50_000, b"noise": Random(0).randbytes(5000), b"empty": b""}
@@ -144,7 +162,7 @@ def test_files_of_an_idle_table_expire_by_themselves(store, path):
     table = store.table("t", timedelta(milliseconds=50))
     put_each(table, numbered(100))
     wait_until(lambda: not sst_files(path))
-    assert table.stats() == (0, 0)
+    assert table.stats()[:2] == (0, 0)
 
 
 def test_old_files_still_expire_after_a_restart(path):

@@ -97,8 +97,7 @@ def _backfill_need(survey: Survey, files: Mapping[Side, FileSource]) -> tuple[in
 
 
 def _run_need(survey: Survey) -> tuple[int, int, str]:
-    rules = survey.job.join
-    kept_ms = survey.job.store.ttl_ms + rules.early_ms + rules.grace_ms
+    kept_ms = survey.job.kept_ms
     least_bytes = bytes_per_ms = 0.0
     for side in SIDES:
         by_partition = defaultdict(list)

@@ -9,6 +9,7 @@ from typing import Any, Protocol, cast
 
 import faust
 from aiokafka.errors import KafkaError
+from faust.app.base import BootStrategy
 
 from jobs.faust_app.driver import Batch, Consumer, Transport
 from jobs.faust_app.settings import aiokafka_settings
@@ -52,12 +53,15 @@ def run_app(
         asyncio.run(run(folder))
 
 
+class _WithoutProducer(BootStrategy):
+    enable_kafka_producer = False
+
+
 class _App(faust.App):
-    class BootStrategy(faust.App.BootStrategy):
-        enable_kafka_producer = False
+    BootStrategy = _WithoutProducer
 
 
-class _AsItIs(faust.Schema):
+class _AsItIs(faust.Schema[Any, Any]):
     def loads_value(self, app: Any, message: Any, **_: Any) -> Any:
         return message.value
 

@@ -78,6 +78,12 @@ def _records(fetched: Any) -> list[Record]:
     return [Record(r.offset, max(r.timestamp, 0) or None, r.key, r.value, r.headers) for r in fetched]
 
 
+def _event(place: TP, value: Any, generation: int) -> Message:
+    return Message(
+        place.topic, place.partition, 0, 0, 0, None, None, value, None, 0, 0, generation_id=generation
+    )
+
+
 class Consumer(stock.Consumer):
     _thread: _Thread
     begin: Callable[[int, int | None], int]  # from a partition and its committed offset, where to read
@@ -103,8 +109,7 @@ class Consumer(stock.Consumer):
             await asyncio.sleep(_POLL_S)
         for place, batch in batches:
             if self.flow_active and generation == self.app.consumer_generation_id:
-                message = Message(*place, 0, 0, 0, None, None, batch, None, 0, 0, generation_id=generation)
-                yield place, message
+                yield place, _event(place, batch, generation)
 
     def verify_event_path(self, now: float, tp: TP) -> None:
         """Its warnings rest on Faust's own acknowledgements, which are off."""

@@ -138,6 +138,11 @@ class Job(Struct, frozen=True):
         return None if self.join.exposure is None else self.action_types.index(self.join.exposure)
 
     @property
+    def kept_ms(self) -> int:
+        """How long after its time a request is kept."""
+        return self.store.ttl_ms + self.join.early_ms + self.join.grace_ms
+
+    @property
     def reads_headers(self) -> bool:
         in_logs = any(log.key_header or log.time_header for log in (self.features, self.actions))
         return in_logs or bool(self.actions.type_header or self.actions.source_topic)

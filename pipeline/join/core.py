@@ -93,7 +93,7 @@ class Join:
         both_ms = min(position.features.clock.now_ms, actions_ms)
         if not self._close_before(actions_ms - rules.window_ms - rules.grace_ms):
             return False
-        horizon_ms = both_ms - self._context.kept_ms
+        horizon_ms = both_ms - self._job.kept_ms
         if horizon_ms <= position.horizon_ms:
             return True
         reached_ms = self._give_up_before(horizon_ms - rules.early_ms) + rules.early_ms
@@ -165,7 +165,7 @@ class Join:
             position.counts["windows.opened"] += len(requests)
         if not position.waiting and min(stamps) >= position.closed:
             return
-        acted_on = self._keys_with_actions(requests, self._context.kept_ms)
+        acted_on = self._keys_with_actions(requests, self._job.kept_ms)
         closed = position.closed
         self._close([request for request in requests if request[1] < closed], acted_on)
         for key, stamp, value in requests:

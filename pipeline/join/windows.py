@@ -37,7 +37,6 @@ class Context:
         self.job, self.formats, self.requests, self.actions = job, formats, requests, actions
         self.position, self.results = position, results
         self.span_ms = job.join.correct_until_ms or job.join.window_ms
-        self.kept_ms = job.store.ttl_ms + job.join.early_ms + job.join.grace_ms  # a request, after its time
         self.no_actions = Tally(job)
 
     def writes_without_actions(self, key: bytes) -> bool:
@@ -156,7 +155,7 @@ class Window:
         """Past the window too: an action there must not end as `no_features` because it came first."""
         context = self._context
         return context.actions.of_key(
-            context.position, self._key, self.start_ms, self.time_ms + context.kept_ms
+            context.position, self._key, self.start_ms, self.time_ms + context.job.kept_ms
         )
 
     def _own_actions(self) -> Iterator[tuple[Action, int]]:

@@ -145,7 +145,9 @@ class Loop:
         for side, number, record in answer.tails:
             if (time_ms := time_of(self._shared.formats, side, record)) is not None:
                 self._idleness.tails_ms[side][number] = clock_reading(time_ms, record, now_ms)
-        ends = answer.ends | ({"actions": answer.source_ends} if answer.source_ends else {})
+        ends = dict(answer.ends)
+        if answer.source_ends:
+            ends["actions"] = answer.source_ends
         self._idleness.update(ends, answer.asked_s, live, now_ms)
         for side in self._idleness.silent:
             topic = self._topics.unrouted().names[side]

@@ -45,8 +45,7 @@ class Room:
         return "max_size"
 
     def _too_small(self, size_bytes: int, partitions: list[Partition]) -> Failure:
-        rules = self._job.join
-        kept_ms = self._job.store.ttl_ms + rules.early_ms + rules.grace_ms
+        kept_ms = self._job.kept_ms
         spans_ms = [span_ms for partition in partitions if (span_ms := _stored_span_ms(partition))]
         growth = max(1.0, kept_ms * len(spans_ms) / sum(spans_ms)) if spans_ms else 2.0
         needed_mib = round(1.25 * size_bytes * growth * self._workers / _MIB)

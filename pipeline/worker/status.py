@@ -23,7 +23,7 @@ def counts_since_claim(partition: Partition) -> Counter[str]:
 def store_status(store: LocalStore) -> Status:
     stats, disk = store.features.stats(), shutil.disk_usage(store.path)
     return Status(
-        Counter(),
+        Counter({"store.expired_files": stats.expired_files}),
         Counter({"store.bytes": stats.disk_bytes, "store.files": stats.files}),
         lowest={"disk.free": disk.free, "disk.total": disk.total},
     )
@@ -33,8 +33,7 @@ class Progress:
     """How far behind the partitions are."""
 
     def __init__(self, job: Job) -> None:
-        kept_ms = job.store.ttl_ms + job.join.early_ms + job.join.grace_ms
-        self._kept_ms = {"features": kept_ms, "actions": kept_ms + job.join.early_ms}
+        self._kept_ms = {"features": job.kept_ms, "actions": job.kept_ms + job.join.early_ms}
         self._current_ms: dict[tuple[Side, int], int] = {}  # when each log was last read to its end
         self.ends: Mapping[Side, Mapping[int, int]] = {}
         self.source_ends: Mapping[int, int] = {}

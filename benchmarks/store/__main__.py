@@ -21,6 +21,7 @@ from rich.table import Table
 
 from benchmarks.store import tools, workloads
 from benchmarks.store.data import GIB, KIB
+from benchmarks.store.gets import Figures
 from benchmarks.store.stores import ROCKSDB, Setup
 
 Trial = Callable[[Path], Any]
@@ -66,7 +67,7 @@ def _latency(args: argparse.Namespace) -> Iterator[Contest]:
     load = {"setup": Setup(64 * KIB), "seconds": args.seconds, "write_mib_per_s": 500}
     trials = _each_store(workloads.latency, ("fifokv", "fifo"), **load)
     yield "1,000 gets a second during writes", trials | {"fio": partial(tools.fio_latency, **load)}
-    load["setup"] = Setup(64 * KIB, live_bytes=workloads.PRELOADED_BYTES)
+    load["setup"] = Setup(64 * KIB, live_bytes=tools.PRELOADED_BYTES)
     yield "The same while files expire", _each_store(workloads.latency, ("fifokv", "fifo"), **load)
 
 
@@ -79,7 +80,8 @@ def _files(args: argparse.Namespace) -> Iterator[Contest]:
 
 def _index(args: argparse.Namespace) -> Iterator[Contest]:
     key_counts = [int(millions * 10**6) for millions in args.million_keys]
-    yield "A growing index", {"fifokv": partial(workloads.index, key_counts=key_counts)}
+    trial = partial(workloads.index, key_counts=key_counts, most_seconds=args.index_seconds)
+    yield "A growing index", {"fifokv": trial}
 
 
 def _reopen(args: argparse.Namespace) -> Iterator[Contest]:
@@ -107,6 +109,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--kib", nargs="+", type=int, default=[1, 16, 64, 512], help="sizes of a value")
     parser.add_argument("--gib", nargs="+", type=float, default=[4, 40], help="sizes of a store")
     parser.add_argument("--million-keys", nargs="+", type=float, default=[2, 20, 200])
+    parser.add_argument("--index-seconds", type=int, default=1800, help="after which the index stops growing")
     parser.add_argument("--files", type=int, default=50_000, help="for the part that times opening")
     parser.add_argument("--seconds", type=int, default=60, help="length of a latency run")
     parser.add_argument("--rounds", type=int, default=3)
@@ -142,7 +145,7 @@ def _takes_part(name: str, args: argparse.Namespace) -> bool:
     return True
 
 
-def _run_alone(trial: Trial, folder: Path) -> list[workloads.Figures]:
+def _run_alone(trial: Trial, folder: Path) -> list[Figures]:
     with (
         tempfile.TemporaryDirectory(prefix="bench-store-", dir=folder) as scratch,
         ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process,
@@ -152,15 +155,15 @@ def _run_alone(trial: Trial, folder: Path) -> list[workloads.Figures]:
     return result if isinstance(result, list) else [result]
 
 
-def _print_medians(title: str, results: dict[str, list[list[workloads.Figures]]]) -> None:
-    rows = [(name, rounds) for name, runs in results.items() for rounds in zip(*runs, strict=True)]
+def _print_medians(title: str, results: dict[str, list[list[Figures]]]) -> None:
+    rows = [(name, rounds) for name, runs in results.items() for rounds in zip(*runs, strict=False)]
     columns = list(dict.fromkeys(column for _, rounds in rows for column in rounds[0]))
     table = Table("", *columns, title=title, box=box.MARKDOWN)
     for name, rounds in rows:
         medians = {column: statistics.median(row[column] for row in rounds) for column in rounds[0]}
         texts = {column: f"{n:,.0f}" if n >= 100 else f"{n:.3g}" for column, n in medians.items()}
         table.add_row(name, *(texts.get(column, "") for column in columns))
-    Console(width=160).print(table)
+    Console(width=190).print(table)
 
 
 def main() -> None:
@@ -171,12 +174,12 @@ def main() -> None:
     for part in args.parts:
         for title, trials in _PARTS[part](args):
             results: dict[str, list[Any]] = {name: [] for name in trials if _takes_part(name, args)}
+            report[title] = results
             for _ in range(args.rounds):
                 for name, runs in results.items():
                     runs.append(_run_alone(trials[name], args.folder))
+                    args.json.write_text(json.dumps(report, indent=1, ensure_ascii=False))
             _print_medians(title, results)
-            report[title] = results
-            args.json.write_text(json.dumps(report, indent=1, ensure_ascii=False))
 
 
 if __name__ == "__main__":

@@ -3,15 +3,22 @@
 import json
 import re
 import resource
+import shutil
 import subprocess
 import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from benchmarks.store.data import GIB, KIB, MIB
+from benchmarks.store.gets import Figures, tail
 from benchmarks.store.stores import CACHE_BYTES, WRITE_BUFFER_BYTES, Setup
-from benchmarks.store.workloads import GETS_PER_S, PRELOADED_BYTES, Figures, tail_figures
 
+GETS_PER_S = 1000
+PRELOADED_BYTES = 2 * GIB
+_BESIDE_BYTES = 256 * MIB
 _DB_BENCH_STYLES = {
     "leveled": ["--level_compaction_dynamic_level_bytes", "--block_size=16384"],
     "fifo": [
@@ -40,14 +47,27 @@ def fio_write(path: Path, setup: Setup, total_bytes: int) -> Figures:
 
 def fio_latency(path: Path, setup: Setup, seconds: float, write_mib_per_s: int) -> Figures:
     _fio(path, *_fill(PRELOADED_BYTES))
-    timed = ["--time_based", f"--runtime={seconds}"]
-    reads = [*_random_reads(setup, PRELOADED_BYTES), f"--rate_iops={GETS_PER_S}", "--write_lat_log=reads"]
+    reads = _paced_reads(setup, PRELOADED_BYTES, seconds)
     size = int(seconds * write_mib_per_s)
     writes = ["--name=write", "--filename=new", "--rw=write", "--bs=1M", f"--size={size}M", "--fdatasync=256"]
-    _, written = _fio(path, *timed, *reads, *writes, f"--rate={write_mib_per_s}m")
-    lines = (path / "reads_lat.1.log").read_text().splitlines()
-    times_us = [int(line.split(",")[1]) / 1e3 for line in lines]
-    return {"MiB/s": written["write"]["bw_bytes"] / MIB, **tail_figures(times_us)}
+    _, written = _fio(path, *reads, *writes, f"--rate={write_mib_per_s}m")
+    return {"MiB/s": written["write"]["bw_bytes"] / MIB, **tail("get", _logged_us(path))}
+
+
+@contextmanager
+def fio_beside(path: Path, setup: Setup, seconds: float) -> Iterator[Figures]:
+    """Read 1,000 times a second during the block. The figures are filled in as it ends."""
+    figures: Figures = {}
+    if not shutil.which("fio"):
+        yield figures
+        return
+    _fio(path, *_fill(_BESIDE_BYTES))
+    with ThreadPoolExecutor(1) as pool:
+        reads = pool.submit(_fio, path, *_paced_reads(setup, _BESIDE_BYTES, seconds))
+        time.sleep(0.3)  # About what it takes to start.
+        yield figures
+        reads.result()
+    figures |= tail("plain", _logged_us(path))
 
 
 def db_bench(style: str, path: Path, setup: Setup, total_bytes: int) -> Figures:
@@ -92,6 +112,15 @@ def _fill(size: int) -> list[str]:
 def _random_reads(setup: Setup, size: int) -> list[str]:
     block = max(setup.value_bytes, 4 * KIB)
     return ["--name=read", "--filename=file", "--rw=randread", f"--bs={block}", f"--size={size}"]
+
+
+def _paced_reads(setup: Setup, size: int, seconds: float) -> list[str]:
+    timed = ["--time_based", f"--runtime={seconds}"]
+    return [*timed, *_random_reads(setup, size), f"--rate_iops={GETS_PER_S}", "--write_lat_log=reads"]
+
+
+def _logged_us(path: Path) -> list[float]:
+    return [int(line.split(",")[1]) / 1e3 for line in (path / "reads_lat.1.log").read_text().splitlines()]
 
 
 def _fio(path: Path, *arguments: str) -> list[dict[str, Any]]:

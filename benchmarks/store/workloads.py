@@ -5,20 +5,20 @@ import multiprocessing
 import os
 import random
 import signal
-import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 
 import fifokv
+from benchmarks.store import tools
 from benchmarks.store.data import GIB, KIB, MIB, Records
+from benchmarks.store.gets import Figures, cold_gets, drop_from_page_cache, tail, timed_get
 from benchmarks.store.stores import Fifokv, RocksDb, Setup, open_store
+from benchmarks.store.tools import GETS_PER_S, PRELOADED_BYTES
 
-Figures = dict[str, float]
-GETS_PER_S = 1000
-PRELOADED_BYTES = 2 * GIB
 _READ_SHARE = 0.15
 _BATCHES_PER_READ = 8
 _TABLES = 64
@@ -30,7 +30,7 @@ def write(name: str, path: Path, setup: Setup, total_bytes: int, gets: int = 300
     store = open_store(name, path, setup)
     figures = _measure_writes(store, records, total_bytes)
     figures["disk/data"] = _disk_bytes(path) / total_bytes
-    figures |= _cold_gets(store, path, records, total_bytes // setup.value_bytes, gets)
+    figures |= cold_gets(store, path, records, total_bytes // setup.value_bytes, gets)
     figures["files"] = len(list(path.glob(store.value_files)))
     figures["RSS MiB"] = _peak_rss_mib()
     store.close()
@@ -51,7 +51,7 @@ def mixed(name: str, path: Path, setup: Setup, total_bytes: int) -> Figures:
             oldest = max(0, written - live)
             numbers = [source.randrange(oldest, written) for _ in range(round(step * _READ_SHARE))]
             records.check(numbers, store.get_many([records.key(number) for number in numbers]) or [])
-        if written > 1.2 * live and written % (9 * step) == 0:
+        if written > 1.2 * live and (written % (9 * step) == 0 or not disk_bytes):
             disk_bytes.append(_disk_bytes(path))
 
     figures = _measure_writes(store, records, total_bytes, read)
@@ -61,13 +61,15 @@ def mixed(name: str, path: Path, setup: Setup, total_bytes: int) -> Figures:
 
 
 def latency(name: str, path: Path, setup: Setup, seconds: float, write_mib_per_s: int) -> Figures:
-    """One thread makes 1,000 gets a second while another writes at a steady rate."""
+    """One thread makes 1,000 gets a second while another writes at a steady rate.
+
+    Meanwhile fio reads a file of its own, which shows what the disk does to a reader that needs no GIL.
+    """
     records = Records(setup.value_bytes)
     store = open_store(name, path, setup)
     _measure_writes(store, records, PRELOADED_BYTES)
-    _drop_from_page_cache(path, store)
+    drop_from_page_cache(path, store)
     first = written = live = PRELOADED_BYTES // setup.value_bytes
-    start = time.perf_counter()
 
     def keep_writing() -> None:
         nonlocal written
@@ -76,36 +78,40 @@ def latency(name: str, path: Path, setup: Setup, seconds: float, write_mib_per_s
             store.put_many(records.batch(written), written)
             written += records.per_batch
 
-    writer = threading.Thread(target=keep_writing)
-    writer.start()
-    source, times_us = random.Random(3), []
-    for count in range(int(seconds * GETS_PER_S)):
-        time.sleep(max(0, start + count / GETS_PER_S - time.perf_counter()))
-        times_us.append(_timed_get(store, records, written - 1 - source.randrange(live * 3 // 4)))
-    writer.join()
+    with ThreadPoolExecutor(1) as pool, tools.fio_beside(path.parent / "fio", setup, seconds) as beside:
+        start = time.perf_counter()
+        writer = pool.submit(keep_writing)
+        source, times_us = random.Random(3), []
+        for count in range(int(seconds * GETS_PER_S)):
+            time.sleep(max(0, start + count / GETS_PER_S - time.perf_counter()))
+            times_us.append(timed_get(store, records, written - 1 - source.randrange(live * 3 // 4)))
+        writer.result()
     store.close()
     rate = (written - first) * setup.value_bytes / MIB / seconds
-    return {"MiB/s": rate, **tail_figures(times_us)}
+    return {"MiB/s": rate, **tail("get", times_us), **beside}
 
 
-def index(path: Path, key_counts: list[int]) -> list[Figures]:
+def index(path: Path, key_counts: list[int], most_seconds: float) -> list[Figures]:
     """Grow one store of tiny values, and at each size time its gets, its misses and its opening."""
     setup, records = Setup(16), Records(16)
     store, written, rows = Fifokv(path, setup), 0, []
+    deadline = time.perf_counter() + most_seconds
     for count in key_counts:
         start, first = time.perf_counter(), written
-        for written in range(first, count, records.per_batch):
+        while written < count and time.perf_counter() < deadline:
             store.put_many(records.batch(written), written)
-        written += records.per_batch
+            written += records.per_batch
+        if written == first:
+            break
         store.flush()
-        row = {"keys": count, "puts/s": (written - first) / (time.perf_counter() - start)}
+        row = {"keys": written, "puts/s": (written - first) / (time.perf_counter() - start)}
         store.settle()
         store.close()
         start = time.perf_counter()
         store = Fifokv(path, setup)
         row["open ms"] = (time.perf_counter() - start) * 1e3
-        _cold_gets(store, path, records, written, 5000, seed=5)  # Brings the index's upper levels in.
-        row |= _cold_gets(store, path, records, written, 5000)
+        cold_gets(store, path, records, written, 10_000, seed=5)  # Opens the files and fills the cache.
+        row |= cold_gets(store, path, records, written, 5000)
         absent = [records.key(number) for number in range(2**40, 2**40 + 50_000)]
         start = time.perf_counter()
         if any(any(store.get_many(absent[at : at + 100])) for at in range(0, len(absent), 100)):
@@ -155,20 +161,10 @@ def many_files(path: Path, files: int) -> Figures:
     start = time.perf_counter()
     store = Fifokv(path, Setup(4 * KIB))
     figures = {"open ms": (time.perf_counter() - start) * 1e3}
-    figures |= _cold_gets(store, path, records, files, 3000)
+    figures |= cold_gets(store, path, records, files, 3000)
     figures["descriptors"] = len(list(Path("/proc/self/fd").iterdir()))
     store.close()
     return figures
-
-
-def tail_figures(times_us: list[float]) -> Figures:
-    return {
-        "get p50 µs": _percentile(times_us, 50),
-        "get p99 µs": _percentile(times_us, 99),
-        "p99.99 µs": _percentile(times_us, 99.99),
-        "max µs": max(times_us),
-        "% over 2 ms": 100 * sum(time_us > 2000 for time_us in times_us) / len(times_us),
-    }
 
 
 def _measure_writes(
@@ -191,34 +187,6 @@ def _measure_writes(
         "CPU s/GiB": (time.process_time() - cpu) / (total_bytes / GIB),
         "written/data": (_bytes_written() - written) / total_bytes,
     }
-
-
-def _cold_gets(
-    store: Fifokv | RocksDb, path: Path, records: Records, count: int, gets: int, seed: int = 4
-) -> Figures:
-    _drop_from_page_cache(path, store)
-    numbers = random.Random(seed).sample(range(count), min(gets, count))
-    times_us = [_timed_get(store, records, number) for number in numbers]
-    return {"get p50 µs": _percentile(times_us, 50), "get p99 µs": _percentile(times_us, 99)}
-
-
-def _timed_get(store: Fifokv | RocksDb, records: Records, number: int) -> float:
-    key = records.key(number)
-    start = time.perf_counter()
-    value = store.get(key)
-    elapsed = time.perf_counter() - start
-    records.check([number], [value])
-    return elapsed * 1e6
-
-
-def _percentile(numbers: list[float], percent: float) -> float:
-    return sorted(numbers)[int(len(numbers) * percent / 100)]
-
-
-def _drop_from_page_cache(path: Path, store: Fifokv | RocksDb) -> None:
-    for file in path.glob(store.value_files):
-        with suppress(FileNotFoundError), file.open("rb") as opened:
-            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _disk_bytes(path: Path) -> int:

@@ -5,7 +5,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Sequence
 
-from fifokv import aio, record
+from fifokv import aio, record, sst
 from fifokv.catalog import Folder
 from fifokv.disk import Handle
 from fifokv.errors import Damaged, from_os_error
@@ -83,6 +83,23 @@ class Reader:
                 self._unpack(log, file, run, next(results), values)
         except OSError as error:
             raise Damaged(self._folder.path(file), f"it cannot be read ({error.strerror})") from error
+
+    def footer(self, log: Log, number: int) -> dict[bytes, bytes]:
+        """The last entry of each key in an indexed file, or none if it has expired."""
+        if (opened := self._open(log, number)) is None:
+            return {}
+        (file, handle), path = opened, self._folder.path(opened[0])
+        try:
+            header = sst.read_header(handle, path, file.salt)
+            if not header.sealed:
+                raise Damaged(path, "its header is gone")
+            return sst.read_footer(handle, path, file.salt, header)
+        except OSError as error:
+            raise Damaged(path, f"it cannot be read ({error.strerror})") from error
+        except Damaged:
+            if self._has_expired(log, file):
+                return {}  # The file is being freed.
+            raise
 
     def _unpack(self, log: Log, file: FileId, run: _Run, data: memoryview, values: _Values) -> None:
         first = run[0][1]

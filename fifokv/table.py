@@ -1,8 +1,8 @@
 """A table, as callers see it."""
 
-import copy
+import json
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import timedelta
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ from fifokv.log import Log
 from fifokv.reader import Reader
 from fifokv.record import ENTRY
 from fifokv.scan import Scan
+from fifokv.time_scan import entries_between
 
 Stamp = tuple[int, int]
 """A record's time in milliseconds, and its tag."""
@@ -63,7 +64,7 @@ class Table:
     @property
     def metadata(self) -> dict[str, Any]:
         """A copy of what `set_metadata` stored."""
-        return copy.deepcopy(self._log.settings.metadata)
+        return dict(json.loads(json.dumps(self._log.settings.metadata)))
 
     def set_metadata(self, metadata: dict[str, Any]) -> None:
         """Durably replace the table's metadata: a small dict that JSON can hold."""
@@ -127,6 +128,14 @@ class Table:
     ) -> Scan[Stamp]:
         """Like `scan`, but gives (key, (time_ms, tag)) and reads no value."""
         return Scan(self._live(), self._stamps, prefix, start, stop)
+
+    def stamps_between(self, start_ms: int | None, stop_ms: int | None) -> Iterator[tuple[bytes, Stamp]]:
+        """Like `scan_stamps`, for start_ms <= time_ms < stop_ms and in no order. It skips older files."""
+        span = (batch.EARLIEST_MS if start_ms is None else start_ms, 2**63 if stop_ms is None else stop_ms)
+        for found in entries_between(self._live(), self._reader, *span):
+            stamps = self._stamps(list(found), list(found.values()))
+            yield from [(key, stamp) for key, stamp in zip(found, stamps, strict=True) if stamp]
+        self._live()
 
     def flush(self) -> None:
         """Once this returns, a power cut loses nothing."""

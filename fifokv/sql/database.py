@@ -7,11 +7,11 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
 import apsw
-from apsw.ext import query_info
+from apsw.ext import QueryDetails, query_info
 
 from fifokv.errors import Error
 from fifokv.sql.errors import QueryError
-from fifokv.sql.source import Source, Value
+from fifokv.sql.source import Source, Value, free_name
 from fifokv.sql.virtual import VirtualTable, quoted
 
 _logger = logging.getLogger("fifokv")
@@ -19,6 +19,7 @@ _logger = logging.getLogger("fifokv")
 _READ_ONLY = "The store is read-only to SQL. Write a SELECT."
 _ONLY_COMMENTS = re.compile(r"(?:[\s;]|--[^\n]*|/\*.*?(?:\*/|\Z))*+", re.DOTALL)
 _MOST_NAMES_SHOWN = 50
+_MOST_STATEMENTS = 100
 _STEPS_BETWEEN_SIGNALS = 100_000
 
 Parameters = Sequence[Value] | Mapping[str, Value]
@@ -51,6 +52,7 @@ class Database:
         connection.config(apsw.SQLITE_DBCONFIG_DQS_DML, 0)
         # Python heeds Ctrl-C only while it runs.
         connection.set_progress_handler(lambda: False, _STEPS_BETWEEN_SIGNALS)
+        self._statements: dict[str, QueryDetails] = {}
         self.tables: dict[str, list[str]] = {}
         """The names of each table's columns."""
         for number, (name, source) in enumerate(sources.items()):
@@ -69,13 +71,7 @@ class Database:
     def execute(self, query: str, parameters: Parameters = ()) -> Result:
         """Runs one statement. `parameters` fill in its ? or :name."""
         with self._explained():
-            if _ONLY_COMMENTS.fullmatch(query):
-                raise QueryError("The query is empty. Write a SELECT.")
-            statement = query_info(self.connection, query, parameters)
-            if not _ONLY_COMMENTS.fullmatch(statement.query_remaining or ""):
-                raise QueryError("The query has several statements. Run one at a time.")
-            if not statement.is_readonly:
-                raise QueryError(_READ_ONLY)
+            statement = self._statements.get(query) or self._checked(query, parameters)
             if statement.is_explain:
                 steps = self.connection.execute(statement.first_query, parameters, explain=2)
                 return Result(["plan"], iter(_plan_lines(steps)))
@@ -85,7 +81,23 @@ class Database:
     def close(self) -> None:
         self._cleanup.close()
 
+    def _checked(self, query: str, parameters: Parameters) -> QueryDetails:
+        if _ONLY_COMMENTS.fullmatch(query):
+            raise QueryError("The query is empty. Write a SELECT.")
+        statement = query_info(self.connection, query, parameters)
+        if not _ONLY_COMMENTS.fullmatch(statement.query_remaining or ""):
+            raise QueryError("The query has several statements. Run one at a time.")
+        if not (statement.is_readonly and statement.description):
+            raise QueryError(_READ_ONLY)
+        if len(self._statements) >= _MOST_STATEMENTS:
+            self._statements.clear()
+        self._statements[query] = statement
+        return statement
+
     def _add(self, module: str, name: str, source: Source) -> None:
+        if (free := free_name(name, self.tables)) != name:
+            _logger.warning("SQL's names ignore case, so it calls the table %r %s.", name, quoted(free))
+            name = free
         table = VirtualTable(source, self._as_number)
         self.connection.create_module(module, table, use_bestindex_object=True, read_only=True)  # type: ignore[arg-type]
         self.connection.execute(f"CREATE VIRTUAL TABLE {quoted(name)} USING {module}")

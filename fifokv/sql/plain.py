@@ -32,16 +32,18 @@ class PlainSource:
         narrowed = {name: offered[name] for name in _KNOWN if name in offered}
         on_key = {offered.get("key"), offered.get("key_bytes")} - {None}
         cost = 1 if "equal" in on_key else 10**4 if on_key else 10**6
-        text = reading.described("by key" if on_key else "all keys", narrowed, set(_KNOWN), used)
-        return Plan(text, cost, narrowed.keys())
+        how = "by key" if on_key else reading.without_keys(offered)
+        return Plan(reading.described(how, narrowed, set(_KNOWN), used), cost, narrowed.keys())
 
     def batches(self, ranges: Mapping[str, Range], used: Set[str]) -> Iterator[Batch]:
         start, stop, _ = ranges.get("key_bytes", Range())
         if span := ranges.get("key"):  # UTF-8 keeps the order of text.
             start, stop = (None if edge is None else edge.encode() for edge in span[:2])
+        by_key = self._table.scan_stamps(start=start or b"", stop=stop)
+        stamps = by_key if ranges.keys() & {"key", "key_bytes"} else reading.stamps_of(self._table, ranges)
         found = (
             (as_text(key), key, time_ms, tag if tag <= MAX_INTEGER else tag - 2**64, key)
-            for key, (time_ms, tag) in self._table.scan_stamps(start=start or b"", stop=stop)
+            for key, (time_ms, tag) in stamps
         )
         search = reading.Search(self._table, found, _KNOWN, lambda value: {"value": value})
         return reading.batches(search, ranges, used)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import fifokv
 from fifokv.sql.source import Batch, Cells, Narrowing, Range, Value
+from fifokv.table import Stamp
 
 _FIRST_ROWS = 8
 _MOST_ROWS = 1024
@@ -45,6 +46,21 @@ def batches(search: Search, ranges: Mapping[str, Range], used: Set[str]) -> Iter
         is_ahead = must_read or 2 * len(rows.asked) >= len(rows.found)
         fitting = _AHEAD_BYTES // max(rows.largest_bytes, 1)
         ahead_rows = max(1, min(4 * ahead_rows, _MOST_ROWS, fitting)) if is_ahead else _FIRST_ROWS
+
+
+def stamps_of(
+    table: fifokv.Table, ranges: Mapping[str, Range], prefix: bytes = b""
+) -> Iterator[tuple[bytes, Stamp]]:
+    """For a query that no key or index narrows. Its time may."""
+    if (span := ranges.get("time_ms")) is None:
+        return table.scan_stamps(prefix)
+    stamps = table.stamps_between(span.start, span.stop)
+    return (pair for pair in stamps if pair[0].startswith(prefix)) if prefix else stamps
+
+
+def without_keys(offered: Mapping[str, Narrowing]) -> str:
+    """What `stamps_of` will do, for a plan's text."""
+    return "by time" if "time_ms" in offered else "all keys"
 
 
 def described(route: str, narrowed: Mapping[str, Narrowing], known: Set[str], used: Set[str]) -> str:
@@ -90,15 +106,12 @@ class _Rows:
         return self._read[at]
 
     def _fetch(self, found: list[Found]) -> list[Row | None]:
-        rows: list[Row | None] = []
-        for value in self._search.table.get_many([cells[-1] for cells in found]):
-            self.largest_bytes = max(self.largest_bytes, len(value or b""))
-            row = None if value is None else self._search.decode(value)
-            rows.append(row if row is not None and self._matches(row) else None)
+        values, decode = self._search.table.get_many([cells[-1] for cells in found]), self._search.decode
+        self.largest_bytes = max([self.largest_bytes, *map(len, filter(None, values))])
+        rows = [None if value is None else decode(value) for value in values]
+        for name, span in self._ranges.items():
+            rows = [row if row is None or name not in row or span.holds(row[name]) else None for row in rows]
         return rows
-
-    def _matches(self, row: Row) -> bool:
-        return all(span.holds(row[name]) for name, span in self._ranges.items() if name in row)
 
 
 class _ValueCells:

@@ -5,7 +5,7 @@ names. One whose metadata has "part_of" serves another table, and SQL does not l
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any, Literal, NamedTuple, Protocol
 
 KINDS = {"typed": "fifokv.typed.source", "series": "fifokv.series.source"}
@@ -55,6 +55,14 @@ def successor(value: Any) -> Any:
 
 def shape_of(ranges: Mapping[str, Range]) -> dict[str, Narrowing]:
     return {name: "equal" if span.is_single else "range" for name, span in ranges.items()}
+
+
+def free_name(name: str, taken: Iterable[str]) -> str:
+    """A name that is taken gets an underscore after it. SQL's names ignore case."""
+    lowered = {each.lower() for each in taken}
+    while name.lower() in lowered:
+        name += "_"
+    return name
 
 
 class Plan(NamedTuple):

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import msgspec
 
 import fifokv
-from fifokv.sql.reading import Found, Search
+from fifokv.sql.reading import Found, Search, stamps_of
 from fifokv.sql.source import Narrowing, Range, Value, shape_of
 from fifokv.table import Stamp
 from fifokv.typed import keys
@@ -94,6 +94,8 @@ class Rows:
         stamps: Iterator[tuple[bytes, Stamp]]
         if by_key and route.equal == len(route.columns):
             stamps = ((prefix, stamp) for stamp in self.table.stamps([prefix]) if stamp)
+        elif not route.narrowed:
+            stamps = stamps_of(self.table, ranges, ROWS)
         else:
             stamps = self.table.scan_stamps(prefix, start=start, stop=stop)
         found = self._by_key(stamps) if by_key else self.by_index(route.columns, stamps)

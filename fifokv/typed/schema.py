@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral, Real
 from typing import Any, Literal
 
 import msgspec
@@ -88,10 +89,12 @@ def checked_value(table: str, column: str, sql_type: SqlType, value: Any) -> Val
         return str.__str__(value)
     if sql_type == "BLOB" and isinstance(value, bytes | bytearray | memoryview):
         return bytes(value)
-    is_integer = isinstance(value, int) and MIN_INTEGER <= value <= MAX_INTEGER
+    # The abstract types are for NumPy's numbers, and slow to check.
+    is_whole = isinstance(value, int) or (not isinstance(value, float) and isinstance(value, Integral))
+    is_integer = is_whole and MIN_INTEGER <= int(value) <= MAX_INTEGER
     if sql_type == "INTEGER" and is_integer:
         return int(value)
-    if sql_type == "REAL" and (is_integer or isinstance(value, float)):
+    if sql_type == "REAL" and (is_integer if is_whole else isinstance(value, float | Real)):
         return float(value) + 0.0 if value == value else None
     wanted = {"INTEGER": "an int of 64 bits", "REAL": "a float", "TEXT": "valid text", "BLOB": "bytes"}
     raise Clash(

@@ -30,7 +30,7 @@ class TypedSource:
         if route.columns != rows.schema.key:
             how = f"by the index on {', '.join(route.columns)}"
         else:
-            how = "by key" if route.narrowed else "all keys"
+            how = "by key" if route.narrowed else reading.without_keys(offered)
         return Plan(reading.described(how, narrowed, set(known), used), rows.cost(route), narrowed.keys())
 
     def batches(self, ranges: Mapping[str, Range], used: Set[str]) -> Iterator[Batch]:

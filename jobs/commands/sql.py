@@ -1,13 +1,14 @@
 """The command `fifokv sql`. It is here because it knows a job's store too."""
 
 import sys
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from pipeline.errors import UsageError
+from pipeline.errors import Failure, UsageError
 
 app = typer.Typer()
 
@@ -50,5 +51,12 @@ def sql(
         try:
             result = database.execute(_COLUMNS if query is None else query)
             show[form](result.columns, result)
+            sys.stdout.flush()
+        except BrokenPipeError:
+            raise  # Typer ends quietly, as `head` expects.
+        except OSError as error:
+            with suppress(OSError):
+                sys.stdout.close()  # Or Python would try again as it exits.
+            raise Failure(f"Cannot write the result: {error.strerror}. Send it elsewhere.") from None
         except QueryError as error:
             raise UsageError(str(error)) from None

@@ -7,7 +7,7 @@ from itertools import chain, islice
 from fifokv.sql import reading
 from fifokv.sql.plain import as_text
 from fifokv.sql.reading import Found, Search
-from fifokv.sql.source import Batch, Column, Narrowing, Plan, Range, SqlType, Value, shape_of
+from fifokv.sql.source import Batch, Column, Narrowing, Plan, Range, SqlType, Value, free_name, shape_of
 from pipeline.job import FieldType
 from pipeline.join.requests import second_place
 from pipeline.join.rows import Stamp
@@ -41,7 +41,8 @@ class RequestsSource:
         known = {*_KNOWN, route or "key"}
         # Keys that are not text are blobs, which SQLite orders in another way than the store does.
         narrowed = {c: how for c, how in offered.items() if c in known and (c, how) != ("key", "range")}
-        how = "all keys" if route is None else "by key" if route == "key" else f"by the index on {route}"
+        how = "by key" if route == "key" else f"by the index on {route}"
+        how = how if route else reading.without_keys(offered)
         text = f"{reading.described(how, narrowed, known, used)}, in each partition"
         if route in self._indexed and (count := sum(copy.entries is None for copy in self._copies)):
             text += f"; {count} of {len(self._copies)} read all values, as their index is not whole yet"
@@ -61,7 +62,7 @@ class RequestsSource:
             elif route and copy.entries:
                 found, known = self._by_index(copy, route, ranges[route]), (*_KNOWN, route)
             else:
-                found = _found(copy, copy.table.scan_stamps())
+                found = _found(copy, reading.stamps_of(copy.table, ranges))
             others = {column: span for column, span in ranges.items() if column not in ("key", "partition")}
             yield from reading.batches(Search(copy.table, found, known, decode), others, used)
 
@@ -108,14 +109,9 @@ class RequestsSource:
 
 
 def _by_column(fields: Iterable[str]) -> dict[str, str]:
-    """A field whose name is taken gets an underscore after it. SQL's names ignore case."""
-    taken, columns = {*_KNOWN, "record"}, {}
+    columns: dict[str, str] = {}
     for name in fields:
-        column = name
-        while column.lower() in taken:
-            column += "_"
-        taken.add(column.lower())
-        columns[column] = name
+        columns[free_name(name, [*_KNOWN, "record", *columns])] = name
     return columns
 
 

@@ -31,7 +31,7 @@ def database(store):
 @pytest.mark.parametrize(
     ("query", "answer", "most_read", "plan"),
     [
-        ("count(*) FROM events WHERE time_ms >= 100", 900, 0, "all keys (time_ms range), reads no value"),
+        ("count(*) FROM events WHERE time_ms >= 100", 900, 0, "by time (time_ms range), reads no value"),
         ("count(*) FROM events WHERE user = 7", 20, 0, "by the index on user (user =), reads no value"),
         (
             "max(user) FROM events WHERE user < '2'",
@@ -73,6 +73,7 @@ def test_result_names_its_columns_even_with_no_rows(database):
     [
         ("DELETE FROM events", "read-only"),
         ("DROP TABLE events", "read-only"),
+        ("BEGIN", "read-only"),
         ("CREATE TEMP TABLE t (a)", "read-only"),
         ("ATTACH '{folder}/other' AS other", "read-only"),
         ("VACUUM INTO '{folder}/other'", "read-only"),
@@ -98,7 +99,9 @@ def test_odd_names_stay_names_and_a_table_that_cannot_be_read_spoils_no_other(st
     table = typed.table(store, 'a"; b', wide | {'x" y': str}, key="c0", ttl=timedelta(days=1))
     table.put({"c0": 1, "c69": 2, 'x" y': "z"})
     store.table("newer", TTL).set_metadata({"kind": "typed", "version": 2})
+    store.table("Events", TTL)
     with fifokv.sql.connect(store) as database:
+        assert database.execute("SELECT count(*) FROM events_").fetchall() == [(1000,)]
         assert database.execute('SELECT c69, "x"" y" FROM "a""; b"').fetchall() == [(2, "z")]
     assert "'newer' has typed format 2" in caplog.text
 

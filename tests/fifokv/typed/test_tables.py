@@ -1,6 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
+import numpy as np
 import pytest
 
 import fifokv
@@ -57,6 +58,11 @@ def test_clash_is_refused_by_name_and_nothing_of_its_batch_is_written(users, row
     with pytest.raises((typed.Clash, ValueError), match=message):
         users.put_many([{"id": 3, "email": "new"}, row])
     assert list(users.raw.scan()) == before
+
+
+def test_numpy_numbers_are_numbers(users):
+    users.put({"id": np.int64(3), "score": np.float32(1.5)})
+    assert users.get(3)["score"] == 1.5
 
 
 def test_unique_value_is_free_once_its_row_changes_goes_or_expires(users):

@@ -16,11 +16,11 @@ from tests.service import Service, eventually, now_ms
 ODD = 'a,"b"\r\x1b[2Jé'
 
 
-def sql(*arguments, stdin=b""):
+def sql(*arguments, stdin=b"", stdout=subprocess.PIPE):
     command = [sys.executable, "-m", "jobs.store_cli", "sql", *arguments]
-    done = subprocess.run(command, input=stdin, capture_output=True)
+    done = subprocess.run(command, input=stdin, stdout=stdout, stderr=subprocess.PIPE)
     assert b"Traceback" not in done.stderr, done.stderr
-    return done.returncode, done.stdout.decode(), done.stderr.decode()
+    return done.returncode, (done.stdout or b"").decode(), done.stderr.decode()
 
 
 def rows(*arguments):
@@ -53,6 +53,12 @@ def test_wrong_query_and_wrong_path_have_their_exit_status(path):
     assert sql(path, "SELECT * FROM u") == (2, "", "no such table: u. The tables are: t.\n")
     status, _, error = sql(path / "nowhere", "SELECT 1")
     assert (status, "There is no store at" in error) == (1, True)
+
+
+def test_output_that_cannot_be_written_is_a_failure(path):
+    with (path / "store.json").open() as read_only:
+        status, _, error = sql(path, "SELECT 1", stdout=read_only)
+    assert (status, error.startswith("Cannot write the result"), error.count("\n")) == (1, True, 1)
 
 
 @pytest.mark.xdist_group("kafka")

@@ -43,7 +43,7 @@ class Connection:
         self._unsent: deque[bytes | memoryview] = deque()
         self._unsent_bytes = 0
         self._receive_bytes = _LEAST_RECEIVE_BYTES
-        self._has_ended = False
+        self._has_ended = self._has_new_input = False
         self._opened_s = time.monotonic()
 
     def serve(self) -> None:
@@ -78,38 +78,40 @@ class Connection:
             self._linger()
 
     def _answer_all(self) -> None:
-        client, parser = self._client, self._parser
+        client = self._client
         while not client.is_leaving:
-            requests, error = self._take_requests()
+            requests: list[Request] = []
+            try:
+                has_more = self._take_requests(requests)
+            except Malformed:
+                self._answer(requests)
+                raise
             if requests:
-                for pieces in answer(client, requests):
-                    self._queue(pieces)
-                    # Whichever is smaller, the requests or their replies, is what waits for a slow reader.
-                    while self._unsent_bytes > max(_SEND_BYTES, parser.waiting_bytes):
-                        self._exchange()
-            if error:
-                raise error
-            if not requests:
+                self._answer(requests)
+            if not (has_more or self._has_new_input or client.is_leaving):  # Answering can take in more.
                 if self._has_ended:
                     return
                 self._exchange(needs_input=True)
 
-    def _take_requests(self) -> tuple[list[Request], Malformed | None]:
-        """Those that have arrived. The ones before an error are still answered."""
-        parser = self._parser
-        requests: list[Request] = []
+    def _answer(self, requests: list[Request]) -> None:
+        for pieces in answer(self._client, requests):
+            self._queue(pieces)
+            # Whichever is smaller, the requests or their replies, is what waits for a slow reader.
+            while self._unsent_bytes > _SEND_BYTES and self._unsent_bytes > self._parser.waiting_bytes:
+                self._exchange()
+
+    def _take_requests(self, requests: list[Request]) -> bool:
+        """Appends a batch of those that have arrived. Returns whether it may have left some."""
+        parser, self._has_new_input = self._parser, False
         limit, most = self._node.limits.request_bytes, _BATCH_REQUESTS
         if not self._client.is_trusted:
             limit, most = min(limit, _STRANGER_REQUEST_BYTES), 1
         enough = parser.waiting_bytes - _BATCH_BYTES
-        try:
-            while len(requests) < most and (request := parser.next(limit)):
-                requests.append(request)
-                if parser.waiting_bytes < enough:
-                    break
-        except Malformed as error:
-            return requests, error
-        return requests, None
+        while request := parser.next(limit):
+            requests.append(request)
+            if len(requests) == most or parser.waiting_bytes < enough:
+                return True
+        return False
 
     def _refuse(self, text: str) -> None:
         pieces: list[bytes] = []
@@ -158,8 +160,10 @@ class Connection:
 
     def _receive(self) -> None:
         data = self._socket.recv(self._receive_bytes)
-        self._receive_bytes = min(max(_LEAST_RECEIVE_BYTES, 2 * len(data)), _MOST_RECEIVE_BYTES)
-        self._has_ended = not data
+        self._receive_bytes = (
+            _MOST_RECEIVE_BYTES if len(data) >= _LEAST_RECEIVE_BYTES else _LEAST_RECEIVE_BYTES
+        )
+        self._has_ended, self._has_new_input = not data, True
         if self._tunnel:
             data = self._tunnel.decrypt(data)
             self._queue([])  # The handshake's answers.

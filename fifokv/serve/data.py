@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from itertools import islice
-from typing import NoReturn, cast
+from typing import NoReturn
 
 from fifokv.serve.node import Client
 from fifokv.serve.replies import Refused, Reply, Stream, quoted
@@ -38,11 +38,11 @@ def mget(client: Client, request: Request) -> Reply:
 
 def _first_values(client: Client, keys: list[bytes]) -> list[Reply]:
     values = client.view.readable(keys).get_first(keys, _STEP_BYTES)
-    if misses := values.count(None):
-        client.node.metrics.misses.inc(misses)
-    if hits := len(values) - misses:
-        client.node.metrics.hits.inc(hits)
-    return cast("list[Reply]", values)
+    metrics, misses = client.node.metrics, values.count(None)
+    hits = len(values) - misses
+    metrics.hits += hits
+    metrics.misses += misses
+    return values  # type: ignore[return-value]
 
 
 def set_(client: Client, requests: list[Request]) -> list[Reply]:

@@ -48,33 +48,32 @@ class Parser:
         self._reader = _new_reader()
 
     def feed(self, data: bytes) -> None:
-        self._waiting.append(data)
-        self.waiting_bytes += len(data)
+        if self._data or self._waiting:
+            self._waiting.append(data)
+            self.waiting_bytes += len(data)
+        else:
+            self._data = data
 
     def next(self, limit_bytes: int) -> Request | None:
         """None until more is fed. Raises Malformed."""
-        while True:
-            request = self._parse(limit_bytes)
-            if request:
+        while self._data or self._waiting:
+            if request := self._parse(limit_bytes):
                 return request
             if request is None and not self._move_on():
-                return None
+                break
+        return None
 
     def _move_on(self) -> bool:
         """Lets go of the data that is checked, and takes up the next."""
         end = min(self._at, len(self._data))
-        self._pass_on(end)
+        if end > self._passed:
+            self._reader.feed(self._data, self._passed, end - self._passed)
         self._data, self._at, self._passed = self._data[end:], self._at - end, 0
         if not self._waiting:
             return False
         self.waiting_bytes -= len(self._waiting[0])
         self._data += self._waiting.popleft()
         return True
-
-    def _pass_on(self, end: int) -> None:
-        if end > self._passed:
-            self._reader.feed(self._data, self._passed, end - self._passed)
-            self._passed = end
 
     def _parse(self, limit_bytes: int) -> Request | None:
         """None at the end of the data. An empty line gives an empty request."""
@@ -97,8 +96,13 @@ class Parser:
                 raise Malformed(f"expected {wanted}, got {data[at : at + 16]!r}")
             self._at, self._arguments_left, self._request_bytes = at, left, size
             return None
-        self._at, self._arguments_left = at + 2, _BETWEEN_REQUESTS
-        self._pass_on(at + 2)  # No further, as hiredis moves all that follows after each request.
+        at += 2
+        # No further, as hiredis moves all that follows after each request.
+        self._reader.feed(data, self._passed, at - self._passed)
+        if at == len(data):
+            self._data, at = b"", 0
+        self._at = self._passed = at
+        self._arguments_left = _BETWEEN_REQUESTS
         request: Request = self._reader.gets()
         if size > _KEPT_BUFFER_BYTES:
             self._reader = _new_reader()

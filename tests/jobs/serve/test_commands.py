@@ -133,4 +133,6 @@ def test_info_and_the_metrics_count_what_was_asked(node, client):
     assert (after["loading"], after["table1"]["name"], after["table1"]["ttl_ms"]) == (0, "brief", 300)
     assert after["connected_clients"] >= 1 and client.info("persistence") == {"loading": 0}
     assert node.metric("fifokv_commands_total", command="get") - gets == 3
+    timed = node.metric("fifokv_command_seconds_bucket", command="get", le="+Inf")
+    assert 0 < timed == node.metric("fifokv_command_seconds_count", command="get") <= gets + 3
     assert node.metric("fifokv_table_disk_bytes", table="main") > 0 and node.http("/readyz")[0] == 200

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 _BUFFER_BYTES = 32 * 2**20
 _SWITCH_S = 0.0002
-_STORE_DESCRIPTORS = 1024
+_STORE_DESCRIPTORS = 8192
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ class Plan:
 
 def run(plan: Plan) -> None:
     stop = StopSignal()
+    _allow_descriptors(plan.limits)
     with ExitStack() as cleanup:
         listening = cleanup.enter_context(_bind(plan))
         store = cleanup.enter_context(_open_store(plan))
@@ -60,7 +61,7 @@ def run(plan: Plan) -> None:
         cleanup.callback(listeners.close)
         refusal = b"" if plan.tls else b"-ERR max number of clients reached\r\n"
         listeners.add(listening, lambda sock: Connection(node, sock, plan.tls).serve(), refusal)
-        _tune(plan.limits)
+        _tune()
         _describe(tables)
         log.info("Listening on %s://%s", "rediss" if plan.tls else "redis", _address(listening))
         replicas = [served.binlog for served in tables if isinstance(served.binlog, Replica)]
@@ -163,11 +164,15 @@ def _describe(tables: list[ServedTable]) -> None:
         log.info("Table %d is %r: %s.", number, served.table.name, "; ".join(notes))
 
 
-def _tune(limits: Limits) -> None:
+def _tune() -> None:
     tune_process()
     sys.setswitchinterval(_SWITCH_S)  # By default, a read would wait 5 ms for a thread that is writing.
+
+
+def _allow_descriptors(limits: Limits) -> None:
+    """Before the store opens, as it takes its share of them then."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = limits.connections + _STORE_DESCRIPTORS
+    wanted = 2 * limits.connections + _STORE_DESCRIPTORS
     if 0 <= soft < wanted:
         with suppress(ValueError):  # The system allows fewer. Accepting says so, if it comes to that.
             resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard) if hard >= 0 else wanted, hard))

@@ -5,10 +5,12 @@ import threading
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 
+from confluent_kafka import KafkaException
+
 import fifokv
 from fifokv.serve.replies import Refused, Unavailable, quoted
 from fifokv.serve.tables import Change, Position
-from pipeline.errors import Failure
+from pipeline.errors import Failure, UsageError
 from pipeline.kafka.cluster import Cluster
 from pipeline.replica import checkpoint
 from pipeline.replica.follower import Follower
@@ -42,15 +44,19 @@ class Replica:
         self._hash, self._width = HASHES[source.partitioner], topic.partitions
         self._is_whole = len(partitions) == topic.partitions
         placement = None if self._is_whole else self._partition_of
-        self._follower = Follower(table, source, cluster, self._checkpoint, placement)
+        self._writer: Writer | None = None
+        try:
+            if not source.is_read_only:
+                self._writer = Writer(source, int(config["max.message.bytes"]), self._partition_of)
+            self._follower = Follower(table, source, cluster, self._checkpoint, placement)
+        except KafkaException as error:  # Settings that are valid one by one, but not together.
+            raise UsageError(f"The settings for Kafka cannot be used: {error.args[0].str()}") from None
         self._save()  # Before any record, so that the table is known to be this topic's.
         self._ends = self._follower.first_ends
         self._problems: dict[object, str] = {}
         self._stopping = threading.Event()
-        self._writer: Writer | None = None
         self._threads = [self._repeat(self._follow, 0), self._repeat(self._save_if_moved, _CHECKPOINT_S)]
-        if not source.is_read_only:
-            writer = self._writer = Writer(source, int(config["max.message.bytes"]), self._partition_of)
+        if writer := self._writer:
             self._threads.append(self._repeat(lambda: writer.deliver(_POLL_S), 0))
         self._threads.append(self._repeat(self._watch, _WATCH_S))
 

@@ -3,6 +3,7 @@
 import shutil
 import socket
 import subprocess
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -69,7 +70,7 @@ def test_a_client_that_never_reads_is_cut_off_and_further_clients_are_refused(no
         eventually(lambda: node.metric("fifokv_dropped_connections_total", reason="slow_reader"))
 
         def is_let_in():
-            with node.wire() as wire:
+            with node.wire() as wire, suppress(ConnectionError):
                 return wire.ask(("PING",)) == [b"PONG"]
 
         eventually(is_let_in)

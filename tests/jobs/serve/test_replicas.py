@@ -163,6 +163,7 @@ def test_nodes_share_the_partitions_and_name_the_one_that_a_key_is_in(nodes, top
 def test_a_replica_stops_where_the_topic_can_no_longer_keep_it_equal(nodes, topic, broker):
     brief = nodes.start(*Topic(broker).create(1, {"retention.ms": 60_000}).flags, name="brief")
     topic.create(1).send([(b"stale", b"1")])
+    misset = nodes.start(*topic.flags, "-X", "max.in.flight=9", name="misset")
     assert nodes.start(*topic.flags).ready().stop() == 0
     topic.send([(b"stale", None), (b"kept", b"2")])
     admin = AdminClient({"bootstrap.servers": broker.address})
@@ -174,6 +175,7 @@ def test_a_replica_stops_where_the_topic_can_no_longer_keep_it_equal(nodes, topi
     )
     assert late.wait() == 1 and "deleted the offsets 1 to 1" in late.log
     assert contents(new.ready().client()) == {b"kept": b"2"}
+    assert misset.wait() == 2 and "max.in.flight" in misset.log
     broker.delete_topic(topic.name)
     with new.wire() as wire:
         unconfirmed, value = wire.ask(("SET", "kept", 3), ("GET", "kept"))

@@ -8,10 +8,10 @@ import sys
 from dataclasses import fields, replace
 
 from benchmarks.join import live, report
-from benchmarks.join.cells import QUICK, TABLE, Cell
+from benchmarks.join.cells import BRIEF, QUICK, TABLE, Cell
 from benchmarks.join.check import WrongOutput
 from benchmarks.join.contestants import NAMES, Contestant
-from benchmarks.join.measure import Failed
+from benchmarks.join.measure import TIMEOUT_S, Failed
 from benchmarks.join.race import race
 from benchmarks.join.records import CONTENTS
 from benchmarks.join.workload import GIB, JOBS, KIB, MIB, Shape
@@ -39,7 +39,19 @@ def count(text: str) -> int:
 
 def parser() -> argparse.ArgumentParser:
     options = argparse.ArgumentParser(prog="python -m benchmarks.join", description=__doc__)
-    options.add_argument("--quick", action="store_true", help="one small cell, one round")
+    sizes = options.add_mutually_exclusive_group()
+    sizes.add_argument("--quick", action="store_true", help="one small cell, one round")
+    sizes.add_argument(
+        "--brief",
+        action="store_true",
+        help="the table in half an hour: smaller inputs, and one round of a peer that is far behind",
+    )
+    options.add_argument(
+        "--cells", type=count, nargs="+", metavar="N", help="only these of the table, from 1"
+    )
+    options.add_argument(
+        "--limit", type=amount, default=TIMEOUT_S, metavar="SECONDS", help=f"of a trial; default: {TIMEOUT_S}"
+    )
     options.add_argument("--rounds", type=count, help="default: 3")
     options.add_argument(
         "--contestants",
@@ -83,7 +95,12 @@ def parser() -> argparse.ArgumentParser:
 def chosen_cells(options: argparse.Namespace) -> list[Cell]:
     given = {field.name: value for field in fields(Shape) if (value := getattr(options, field.name))}
     if not (given or options.job or options.workers):
-        return QUICK if options.quick else TABLE
+        table = QUICK if options.quick else BRIEF if options.brief else TABLE
+        if max(options.cells or [0]) > len(table):
+            raise Failed(f"The table's last cell is {len(table)}. Give --cells numbers up to that.")
+        return [table[number - 1] for number in options.cells] if options.cells else table
+    if options.brief or options.cells:
+        raise Failed("--brief and --cells are for the table. Leave them out to run a cell of your own.")
     shape = replace(QUICK[0].shape if options.quick else Shape(), **given)
     if shape.content == "items" and shape.format != "json":
         raise Failed("Only JSON records have items. Add --format json.")
@@ -94,9 +111,8 @@ def run_table(options: argparse.Namespace) -> None:
     path = report.results_path("join")
     settings = {contestant.spec: contestant.settings for contestant in options.contestants}
     done = []
-    for cell in race(
-        chosen_cells(options), options.contestants, options.rounds or (1 if options.quick else 3)
-    ):
+    rounds = options.rounds or (1 if options.quick else 3)
+    for cell in race(chosen_cells(options), options.contestants, rounds, options.limit):
         cell["summary"] = report.summarize(cell)
         print(report.table(cell["title"], cell["summary"]), flush=True)
         done.append(cell)

@@ -85,7 +85,7 @@ def copy(task: dict[str, Any], partitions: range) -> None:
 
 
 def main() -> None:
-    task = json.loads(Path(sys.argv[1]).read_text())[-1]
+    task = json.loads(Path(sys.argv[1]).read_text())
     partitions = range(len(task["records"]))
     count = min(len(partitions), max(task["workers"], task["settings"]["consumers"]))
     with ThreadPoolExecutor(count) as threads:

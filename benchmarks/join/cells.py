@@ -1,6 +1,7 @@
 """The cells of the table: a shape of input, a job and a number of workers each."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from benchmarks.join.workload import GIB, JOBS, KIB, MIB, Shape
 
@@ -10,11 +11,13 @@ class Cell:
     shape: Shape
     job: str = "on_action"
     workers: int = 1
+    # After the first round, a peer that has less than this share of fifojoin's throughput is not run again.
+    keep_up: float = 0.0
 
     def __str__(self) -> str:
         shape = self.shape
         return (
-            f"{shape.record_bytes / KIB:g} KiB {shape.content} {shape.format}, {self.job}, "
+            f"{shape.record_bytes / KIB:g} KiB {shape.kind}, {self.job}, "
             f"{shape.total_bytes / GIB:.3g} GiB with {shape.state_bytes / GIB:.3g} in the window, "
             f"{shape.partitions} partitions, {self.workers} worker{'s' * (self.workers > 1)}"
         )
@@ -38,3 +41,30 @@ TABLE = [
     Cell(replace(_SMALLER, format="json", content="items"), "sampled"),
 ]
 QUICK = [Cell(Shape(total_bytes=1536 * MIB, state_bytes=512 * MIB))]
+
+_HEADLINE = Shape(total_bytes=4 * GIB)
+
+
+def _small(total_mib: int, **changes: Any) -> Shape:
+    return Shape(total_bytes=total_mib * MIB, state_bytes=total_mib * MIB // 2, **changes)
+
+
+# The same table in half an hour on two cores: the first cell in full, and the others with less.
+BRIEF = [
+    Cell(_HEADLINE),
+    *(
+        replace(cell, keep_up=0.6)
+        for cell in (
+            Cell(_HEADLINE, "sampled"),
+            Cell(_HEADLINE, workers=2),
+            Cell(replace(_HEADLINE, state_bytes=_HEADLINE.state_bytes // 10)),
+            Cell(_small(2048), "all_negatives"),
+            *(Cell(_small(2048, format="json"), job) for job in JOBS),
+            Cell(_small(2048, record_bytes=512 * KIB)),
+            Cell(_small(768, record_bytes=4 * KIB)),
+            Cell(_small(1536, format="json", content="realistic")),
+            Cell(_small(512, format="json", content="items"), "sampled"),
+            Cell(_small(2048, partitions=64)),
+        )
+    ),
+]

@@ -25,7 +25,6 @@ _HERE = Path(__file__).parent
 class Trial:
     broker: str
     workload: Workload
-    warm_up: Workload | None
     job: Job
     workers: int
     folder: Path
@@ -42,7 +41,7 @@ class Contestant:
         self.name, *changes = spec.split(",")
         if self.name not in NAMES:
             raise ValueError(f"{self.name!r} is not one of {', '.join(NAMES)}")
-        self.warms_up = self.name in JVM_PEERS
+        self.is_resident = self.name in JVM_PEERS  # One process does all trials, and so stays warm.
         settings = tomllib.loads((_HERE / "settings.toml").read_text())
         self.settings = settings.get(self.name, {})
         if self.name in PEERS:
@@ -58,26 +57,28 @@ class Contestant:
 
     def program(self) -> list[str]:
         """Fetches and builds a peer on first use."""
+        env = ["env", *(f"{name}={value}" for name, value in self.settings.get("env", {}).items())]
         if self.name in JVM_PEERS:
-            return ["java", *self.settings["jvm"].split(), "-Djava.io.tmpdir=.", *self._java_class()]
+            return [*env, "java", *self.settings["jvm"].split(), "-Djava.io.tmpdir=.", *self._java_class()]
         if self.name == "quix":
-            return [self._python(), "-m", "benchmarks.join.peers.quix_join"]
+            return [*env, self._python(), "-m", "benchmarks.join.peers.quix_join"]
         return [sys.executable, "-m", "benchmarks.join.bare_loop"]
 
     def command(self, trial: Trial) -> list[str]:
         if self.name == "fifojoin":
             job = job_file.write(trial.folder, trial.broker, trial.workload, trial.job, self.settings)
             return job_file.run_command(job, trial.workers, to_the_end=True)
-        tasks = [self._task(trial, trial.warm_up, "warm-up")] if self.warms_up and trial.warm_up else []
-        tasks.append(self._task(trial, trial.workload, "out"))
-        path = trial.folder / "tasks.json"
-        path.write_text(json.dumps(tasks))
-        environment = [f"{name}={value}" for name, value in self.settings.get("env", {}).items()]
-        return ["env", *environment, *self.program(), str(path)]
+        return [*self.program(), str(self.write_task(trial))]
 
-    def _task(self, trial: Trial, workload: Workload, output: str) -> dict[str, Any]:
+    def write_task(self, trial: Trial) -> Path:
         """What the bare loop and the peers get in place of a job file."""
-        (trial.folder / output / "examples").mkdir(parents=True)
+        (trial.folder / "out" / "examples").mkdir(parents=True)
+        path = trial.folder / "task.json"
+        path.write_text(json.dumps(self._task(trial)))
+        return path
+
+    def _task(self, trial: Trial) -> dict[str, Any]:
+        workload = trial.workload
         return {
             "name": new_name(),
             "broker": trial.broker,
@@ -95,8 +96,8 @@ class Contestant:
             "early_ms": EARLY_MS,
             "grace_ms": GRACE_MS,
             "workers": trial.workers,
-            "output": str(trial.folder / output),
-            "state": str(trial.folder / f"{output}-state"),
+            "output": str(trial.folder / "out"),
+            "state": str(trial.folder / "state"),
             "settings": self.settings,
         }
 

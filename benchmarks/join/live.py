@@ -15,10 +15,11 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.join import job_file
+from benchmarks.join.arena import scratch_folder
 from benchmarks.join.cells import Cell
 from benchmarks.join.check import check_examples, read_examples
 from benchmarks.join.measure import Failed, Running, launch
-from benchmarks.join.race import new_broker, require_disk, scratch_folder
+from benchmarks.join.race import new_broker, require_disk
 from benchmarks.join.tf_example import Example
 from benchmarks.join.traffic import now_ms, traffic
 from benchmarks.join.workload import GIB, JOBS, MIB, Workload, new_name

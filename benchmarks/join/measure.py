@@ -1,9 +1,10 @@
 """Times a contestant from outside, so that all are treated alike and none reports on itself.
 
-The clock starts, after any warm-up, once the broker has served the first 64 MiB. That leaves out
-start-up, whatever it reads. The clock stops when the last output file gets its final name, which every
-contestant gives it only once it is durable. CPU counts from the same start until the last process has
-ended. Both are then scaled up from the share of the log that was timed to all of it.
+The clock starts, after any warm-up, once the broker has served the first 64 MiB, or a 16th of a
+small log. That leaves out start-up, whatever it reads.
+The clock stops when the last output file gets its final name, which every
+contestant gives it only once it is durable. CPU counts from the same start until the contestant is
+done. Both are then scaled up from the share of the log that was timed to all of it.
 """
 
 import os
@@ -19,7 +20,7 @@ import psutil
 
 from benchmarks.join.workload import MIB
 
-_TIMEOUT_S = 900
+TIMEOUT_S = 900
 _UNTIMED_BYTES = 64 * MIB
 
 
@@ -69,14 +70,29 @@ class Running:
         if self.has_ended():
             raise self.failure("ended early")
 
-    def wait_until(self, condition: Callable[[], bool], pause_s: float) -> None:
-        deadline = time.monotonic() + _TIMEOUT_S
+    def tell(self, line: str) -> None:
+        assert self._process.stdin
+        with suppress(BrokenPipeError):  # The next wait reports that it has ended.
+            self._process.stdin.write(f"{line}\n".encode())
+
+    def wait_until_idle(self) -> None:
+        """A JVM goes on compiling and tidying for a while, which must not slow the next contestant."""
+        readings = [0.0]
+
+        def is_idle() -> bool:
+            readings.append(sum(self.each(cpu_seconds)))
+            return readings[-1] - readings[-2] < 0.025
+
+        self.wait_until(is_idle, 0.2)
+
+    def wait_until(self, condition: Callable[[], bool], pause_s: float, limit_s: float = TIMEOUT_S) -> None:
+        deadline = time.monotonic() + limit_s
         while True:
             ended = self.has_ended()
             if condition():
                 return
             if ended or time.monotonic() > deadline:
-                raise self.failure("ended early" if ended else "took too long")
+                raise self.failure("ended early" if ended else f"took more than {limit_s:g} s")
             time.sleep(pause_s)
 
     def stop(self) -> None:
@@ -99,7 +115,8 @@ def launch(command: Sequence[str], folder: Path) -> Iterator[Running]:
             command,
             cwd=folder,
             env={**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])},
-            stdin=subprocess.DEVNULL,
+            bufsize=0,
+            stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
             start_new_session=True,
@@ -110,26 +127,34 @@ def launch(command: Sequence[str], folder: Path) -> Iterator[Running]:
         if process.returncode is None:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
+        process.communicate()
 
 
-def measure(running: Running, broker_pid: int, log_bytes: int, outputs: Callable[[], list[Path]]) -> Cost:
+def measure(
+    running: Running,
+    broker_pid: int,
+    log_bytes: int,
+    outputs: Callable[[], list[Path]],
+    is_done: Callable[[], bool],
+    limit_s: float,
+) -> Cost:
     broker = psutil.Process(broker_pid)
-    untimed = min(_UNTIMED_BYTES, log_bytes // 4)
+    untimed = min(_UNTIMED_BYTES, log_bytes // 16)
     scale = log_bytes / (log_bytes - untimed)
     served_before = broker.io_counters().write_chars
-    running.wait_until(lambda: broker.io_counters().write_chars > served_before + untimed, 0.002)
+    running.wait_until(lambda: broker.io_counters().write_chars > served_before + untimed, 0.002, limit_s)
     started = time.time()
     cpu_before, broker_cpu_before = sum(running.each(cpu_seconds)), cpu_seconds(broker)
     samples: list[list[float]] = []
 
     def sample() -> bool:
         samples.append(running.each(lambda process: process.memory_info().rss))
-        return running.has_ended()
+        return is_done()
 
-    running.wait_until(sample, 0.05)
+    running.wait_until(sample, 0.05, limit_s)
     cpu, broker_cpu = sum(running.each(cpu_seconds)), cpu_seconds(broker)
-    running.finish()
+    if running.has_ended():
+        running.finish()
     files = outputs()
     if not files:
         raise running.failure("wrote no output")

@@ -1,34 +1,33 @@
 """Runs the contestants in turn on each cell, against one broker."""
 
-import os
 import shutil
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing
 from dataclasses import asdict, replace
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
-from confluent_kafka.admin import AdminClient
 
+from benchmarks.join.arena import Arena, scratch_folder
 from benchmarks.join.cells import Cell
-from benchmarks.join.check import WrongOutput, check_copy, check_examples, read_examples
-from benchmarks.join.contestants import Contestant, Trial
-from benchmarks.join.measure import Failed, launch, measure
-from benchmarks.join.workload import GIB, JOBS, MIB, Shape, Workload, new_name
+from benchmarks.join.contestants import PEERS, Contestant
+from benchmarks.join.measure import TIMEOUT_S, Failed
+from benchmarks.join.workload import GIB, MIB, Workload, new_name
 from devtools.kafka import Broker
 
-_MOST_WARM_UP_BYTES = GIB
-_BROKER_WARM_UP_S = 6
+__all__ = ["new_broker", "race", "require_disk", "scratch_folder"]
+
+_FIRST_WARM_UP_BYTES, _LATER_WARM_UP_BYTES = GIB, 256 * MIB
+_BROKER_WARM_UP_S = 4
 
 
 def new_broker(properties: Mapping[str, object] | None = None) -> Broker:
     defaults = {
         # Workers that start together get their partitions together, before the clock starts.
-        "group.initial.rebalance.delay.ms": 2000,
+        "group.initial.rebalance.delay.ms": 1000,
         "log.segment.delete.delay.ms": 0,
         "log.initial.task.delay.ms": 0,
         "socket.send.buffer.bytes": -1,  # The system's own sizing beats Kafka's 100 KiB.
@@ -47,37 +46,59 @@ def require_disk(needed_bytes: float) -> None:
         )
 
 
-@contextmanager
-def scratch_folder() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="fifojoin-bench-") as folder:
-        yield Path(folder)
-
-
-def race(cells: Sequence[Cell], contestants: Sequence[Contestant], rounds: int) -> Iterator[dict[str, Any]]:
-    """Yields each cell's trials as soon as they are done."""
+def race(
+    cells: Sequence[Cell], contestants: Sequence[Contestant], rounds: int, limit_s: float = TIMEOUT_S
+) -> Iterator[dict[str, Any]]:
+    """Yields each cell's trials as soon as they are done. A trial that takes more than `limit_s` fails."""
     # The topics and the output; a peer adds its state, and a checkpoint or a changelog.
-    copies = 4.5 if any(contestant.name not in ("bare", "fifojoin") for contestant in contestants) else 2.5
+    copies = 4.5 if any(contestant.name in PEERS for contestant in contestants) else 2.5
     require_disk(copies * max(cell.shape.total_bytes for cell in cells))
     for contestant in contestants:
         contestant.program()
-    with new_broker() as broker:
-        for shape, alike in groupby(cells, lambda cell: cell.shape):
-            _delete_topics(broker, keep=())
+    with new_broker() as broker, closing(Arena(broker, limit_s)) as arena:
+        for place, (shape, alike) in enumerate(groupby(cells, lambda cell: cell.shape)):
+            arena.delete_topics(keep=())
             workload = Workload(shape, "timed")
             workload.load(broker)
-            warm_up = _load_warm_up(broker, shape) if any(c.warms_up for c in contestants) else None
-            _warm_up_broker(broker, workload)
-            # Untimed: on a virtual disk, the first write to a block is by far the slowest.
-            _trial(broker, Contestant("bare"), Cell(shape), workload, None)
+            if place == 0:
+                _warm_up_broker(broker, workload)
+                # Untimed: on a virtual disk, the first write to a block is by far the slowest.
+                arena.trial(Contestant("bare"), Cell(shape), workload, check=False)
             for cell in alike:
-                trials = []
-                for turn in range(rounds):
-                    first = turn % len(contestants)
-                    for contestant in [*contestants[first:], *contestants[:first]]:
-                        trials.append(_trial(broker, contestant, cell, workload, warm_up))
-                        print(_progress(trials[-1], workload), flush=True)
+                _warm_up_peers(broker, arena, cell, contestants)
+                trials = _rounds(arena, cell, workload, contestants, rounds)
                 size = {"records": workload.count, "bytes": workload.bytes}
                 yield {"title": str(cell), **asdict(cell), **size, "trials": trials}
+
+
+def _rounds(
+    arena: Arena, cell: Cell, workload: Workload, contestants: Sequence[Contestant], rounds: int
+) -> list[dict[str, Any]]:
+    trials: list[dict[str, Any]] = []
+    for turn in range(rounds):
+        first = turn % len(contestants)
+        for contestant in [*contestants[first:], *contestants[:first]]:
+            if _is_due(contestant, cell, trials):
+                started_s = time.monotonic()
+                trials.append(arena.trial(contestant, cell, workload))
+                print(
+                    f"{_progress(trials[-1], workload)} ({time.monotonic() - started_s:.0f} s in all)",
+                    flush=True,
+                )
+    return trials
+
+
+def _is_due(contestant: Contestant, cell: Cell, trials: Sequence[dict[str, Any]]) -> bool:
+    """Whether another round of this contestant is worth its time."""
+    own = [trial for trial in trials if trial["contestant"] == contestant.spec]
+    if any("error" in trial for trial in own):
+        return False
+    if contestant.name == "bare":  # It is the limit of on_action alone, as it writes no examples.
+        return cell.job == "on_action" or not cell.keep_up
+    ours = [
+        trial["seconds"] for trial in trials if trial["contestant"] == "fifojoin" and "error" not in trial
+    ]
+    return not (contestant.name in PEERS and own and ours) or ours[0] / own[0]["seconds"] >= cell.keep_up
 
 
 def _progress(trial: dict[str, Any], workload: Workload) -> str:
@@ -87,13 +108,21 @@ def _progress(trial: dict[str, Any], workload: Workload) -> str:
     return f"  {trial['contestant']}: {workload.bytes / MIB / seconds:,.0f} MiB/s in {seconds:.1f} s"
 
 
-def _load_warm_up(broker: Broker, shape: Shape) -> Workload:
-    size = min(_MOST_WARM_UP_BYTES, shape.total_bytes // 2)
+def _warm_up_peers(broker: Broker, arena: Arena, cell: Cell, contestants: Sequence[Contestant]) -> None:
+    """A JVM compiles as it goes, so it joins each kind of record once before that is timed."""
+    shape = cell.shape
+    cold = [c for c in contestants if c.is_resident and shape.kind not in arena.practised.get(c, ())]
+    if not cold:
+        return
+    most = _LATER_WARM_UP_BYTES if all(c in arena.practised for c in cold) else _FIRST_WARM_UP_BYTES
+    size = min(most, shape.total_bytes // 2)
     warm_up = Workload(
         replace(shape, total_bytes=size, state_bytes=size // 3, seed=shape.seed + 1), "warm-up"
     )
     warm_up.load(broker)
-    return warm_up
+    for contestant in cold:
+        arena.trial(contestant, cell, warm_up, check=False)
+    arena.delete_topics(keep=("timed-",))
 
 
 def _warm_up_broker(broker: Broker, workload: Workload) -> None:
@@ -106,47 +135,3 @@ def _warm_up_broker(broker: Broker, workload: Workload) -> None:
         while consumer.consume(100, 0.2) and time.monotonic() < deadline:
             pass
     consumer.close()
-
-
-def _trial(
-    broker: Broker, contestant: Contestant, cell: Cell, workload: Workload, warm_up: Workload | None
-) -> dict[str, Any]:
-    job = JOBS[cell.job]
-    result: dict[str, Any] = {"contestant": contestant.spec}
-    with scratch_folder() as folder:
-        command = contestant.command(Trial(broker.address, workload, warm_up, job, cell.workers, folder))
-        folders = (f"{workload.features_topic}-{n}" for n in range(workload.shape.partitions))
-        segments = [path for name in folders for path in (broker.data_folder / name).glob("*.log")]
-        log_bytes = sum(segment.stat().st_size for segment in segments)
-        _settle(segments)
-        try:
-            with launch(command, folder) as running:
-                if contestant.warms_up:
-                    running.wait_until((folder / "warm").exists, 0.005)
-                cost = measure(running, broker.pid, log_bytes, lambda: contestant.outputs(folder))
-            files = contestant.outputs(folder)
-            bare = contestant.name == "bare"
-            written = (
-                check_copy(files, workload) if bare else check_examples(read_examples(files), workload, job)
-            )
-            result |= {**asdict(cost), "written": written}
-        except (Failed, WrongOutput) as error:
-            result["error"] = str(error)
-    _delete_topics(broker, keep=("timed-", "warm-up-"))
-    return result
-
-
-def _settle(segments: Sequence[Path]) -> None:
-    """Leaves nothing to write back, and the features in the page cache, whoever ran before."""
-    os.sync()
-    with Path(os.devnull).open("wb") as nowhere:
-        for path in segments:
-            with path.open("rb") as segment:
-                while os.sendfile(nowhere.fileno(), segment.fileno(), None, GIB):
-                    pass
-
-
-def _delete_topics(broker: Broker, keep: tuple[str, ...]) -> None:
-    for topic in AdminClient({"bootstrap.servers": broker.address}).list_topics(timeout=60).topics:
-        if not topic.startswith(("__", *keep)):
-            broker.delete_topic(topic)

@@ -15,6 +15,7 @@ from benchmarks.join.workload import GIB, MIB
 
 _RESULTS = Path(__file__).parents[1] / "results"
 _COLUMNS = {
+    "rounds": ("rounds", "d"),
     "records_per_s": ("records/s", ",.0f"),
     "mib_per_s": ("MiB/s", ",.0f"),
     "slowest_mib_per_s": ("slowest", ",.0f"),
@@ -36,6 +37,7 @@ def summarize(cell: dict[str, Any]) -> dict[str, dict[str, float]]:
             [t[key] for t in trials] for key in ("seconds", "cpu_s", "broker_cpu_s")
         )
         summary[name] = {
+            "rounds": len(trials),
             "records_per_s": cell["records"] / statistics.median(seconds),
             "mib_per_s": cell["bytes"] / MIB / statistics.median(seconds),
             "slowest_mib_per_s": cell["bytes"] / MIB / max(seconds),

@@ -50,6 +50,10 @@ class Shape:
     partitions: int = 4
     seed: int = 1
 
+    @property
+    def kind(self) -> str:
+        return f"{self.content} {self.format}"
+
 
 class Workload:
     """Requests are evenly spaced in event time. Some get one click, at a uniform delay in the window."""

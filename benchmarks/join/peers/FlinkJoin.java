@@ -42,7 +42,7 @@ public final class FlinkJoin {
     private static final TypeInformation<byte[]> BYTES = PrimitiveArrayTypeInfo.BYTE_PRIMITIVE_ARRAY_TYPE_INFO;
 
     public static void main(String[] arguments) throws Exception {
-        Task.runAll(arguments[0], FlinkJoin::run);
+        Task.serve(FlinkJoin::run);
     }
 
     static void run(Task task) throws Exception {

@@ -36,7 +36,7 @@ import org.rocksdb.WriteBufferManager;
  */
 public final class StreamsJoin {
     public static void main(String[] arguments) throws Exception {
-        Task.runAll(arguments[0], StreamsJoin::run);
+        Task.serve(StreamsJoin::run);
     }
 
     static void run(Task task) throws Exception {

@@ -1,6 +1,8 @@
 import com.fasterxml.jackson.databind.ObjectMapper;
 import com.fasterxml.jackson.databind.PropertyNamingStrategies;
+import java.io.BufferedReader;
 import java.io.File;
+import java.io.InputStreamReader;
 import java.io.Serializable;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -24,18 +26,19 @@ public final class Task implements Serializable {
         void run(Task task) throws Exception;
     }
 
-    /** Runs the tasks in one JVM. All but the last only warm it up. */
-    static void runAll(String path, Engine engine) throws Exception {
-        Task[] tasks = new ObjectMapper()
-                .setPropertyNamingStrategy(PropertyNamingStrategies.SNAKE_CASE)
-                .readValue(new File(path), Task[].class);
-        for (int n = 0; n < tasks.length - 1; n++) {
-            engine.run(current = tasks[n]);
+    /** Runs each task whose file is named on standard input, and then puts a file `done` beside it. */
+    static void serve(Engine engine) {
+        var json = new ObjectMapper().setPropertyNamingStrategy(PropertyNamingStrategies.SNAKE_CASE);
+        try (var paths = new BufferedReader(new InputStreamReader(System.in))) {
+            for (String path; (path = paths.readLine()) != null; ) {
+                engine.run(current = json.readValue(new File(path), Task.class));
+                Files.createFile(Path.of(path).resolveSibling("done"));
+            }
+        } catch (Throwable error) {
+            error.printStackTrace();
+            Runtime.getRuntime().halt(1); // The engine's threads would keep it alive.
         }
-        new ProcessBuilder("sync").start().waitFor();
-        Files.createFile(Path.of("warm"));
-        engine.run(current = tasks[tasks.length - 1]);
-        Runtime.getRuntime().halt(0); // Shutting down is no part of the join.
+        Runtime.getRuntime().halt(0);
     }
 
     boolean flag(String key) {

@@ -184,7 +184,7 @@ def rocksdb_options(settings: dict[str, Any], partitions: int) -> Any:
             return options
 
     return Tuned(
-        write_buffer_size=settings["memtables_bytes"] // partitions,
+        write_buffer_size=max(settings["memtables_bytes"] // partitions, 8 * 2**20),
         block_cache_size=settings["cache_bytes"],
         compression_type="none",
         use_fsync=False,
@@ -194,6 +194,7 @@ def rocksdb_options(settings: dict[str, Any], partitions: int) -> Any:
 def work(task: dict[str, Any], worker: int, unfinished: Any) -> None:
     settings = task["settings"]
     partitions = len(task["records"])
+    buffered_bytes = max(settings["buffered_bytes"] // partitions, settings["partition_buffered_bytes"])
     app = Application(
         task["broker"],
         consumer_group=task["name"],
@@ -201,7 +202,7 @@ def work(task: dict[str, Any], worker: int, unfinished: Any) -> None:
         # Quix holds all changes in memory until a checkpoint, so size has to set the interval.
         commit_interval=60,
         commit_every=max(1, settings["checkpoint_bytes"] // task["record_bytes"]),
-        max_partition_buffer_size=max(16, settings["buffered_bytes"] // partitions // task["record_bytes"]),
+        max_partition_buffer_size=max(16, buffered_bytes // task["record_bytes"]),
         consumer_poll_timeout=settings["poll_timeout_s"],
         consumer_extra_config=settings["consumer"],
         producer_extra_config=settings["producer"],
@@ -232,7 +233,7 @@ def work(task: dict[str, Any], worker: int, unfinished: Any) -> None:
 
 
 def main() -> None:
-    task = json.loads(Path(sys.argv[1]).read_text())[-1]
+    task = json.loads(Path(sys.argv[1]).read_text())
     unfinished = multiprocessing.Value("i", sum(map(bool, task["records"])))
     count = max(task["workers"], task["settings"]["processes"])
     workers = [multiprocessing.Process(target=work, args=(task, n, unfinished)) for n in range(1, count)]

@@ -47,6 +47,9 @@ class Kafka:
     def start(self, partition):
         return Position.start()
 
+    def unrouted(self):
+        return self
+
 
 class Reader:
     """Brings batches of any size, and now and then stalls, so that either log can run far ahead."""

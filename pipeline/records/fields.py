@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from pipeline.job import FieldType
 from pipeline.model import Unusable
+from pipeline.records.values import are_numbers, decoded
 from pipeline.records.wire import ENCODERS
 
 # Whatever its format, a decoded record is what JSON would give: dicts, lists and plain values.
@@ -25,6 +26,7 @@ class Shape(Struct):
 
     use: Use | None = None
     parts: dict[str, "Shape"] = {}
+    is_deferred: bool = False  # a float field that is seldom written, so that JSON may leave it as Raw text
 
     def add(self, name: str, use: Use) -> list["Shape"]:
         """Returns the places where `lookup` may find the name."""
@@ -56,6 +58,10 @@ def lookup(record: Decoded, name: str) -> Any:
     return value
 
 
+def lookup_each(records: list[Decoded], name: str) -> list[Any]:
+    return [lookup(record, name) for record in records] if "." in name else [r.get(name) for r in records]
+
+
 class DeclaredFields:
     def __init__(self, types: Mapping[str, FieldType]) -> None:
         self._encoders = [(name, ENCODERS[field_type]) for name, field_type in types.items()]
@@ -65,7 +71,8 @@ class DeclaredFields:
         features = []
         try:
             for name, encode in self._encoders:
-                value = lookup(record, name)
+                if type(value := lookup(record, name)) is Raw:
+                    value = decoded(value)
                 features.append(None if value is None else encode(value))
         except Unusable as error:
             raise Unusable(f'field "{name}": {error}') from None
@@ -74,14 +81,24 @@ class DeclaredFields:
     def check(self, records: list[Decoded]) -> None:
         """Raises what `encode` would for any of the records, at the cost of one call a field."""
         for name, encode in self._encoders:
-            column = []
-            for record in records:
-                value = lookup(record, name)
-                if type(value) is list:
-                    column += value
-                elif value is not None:
-                    column.append(value)
             try:
-                encode(column)
+                encode(_unchecked(lookup_each(records, name)))
             except Unusable as error:
                 raise Unusable(f'item field "{name}": {error}') from None
+
+
+def _unchecked(column: list[Any]) -> list[Any]:
+    """A field's values in one flat list, without those that are plainly right."""
+    types = set(map(type, column))
+    if Raw in types:
+        texts = [text for text in column if text is not None]
+        return [] if are_numbers(texts) else _unchecked(list(map(decoded, texts)))
+    if types.isdisjoint((list, type(None))):
+        return column
+    values = []
+    for value in column:
+        if type(value) is list:
+            values += value
+        elif value is not None:
+            values.append(value)
+    return values

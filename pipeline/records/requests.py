@@ -6,14 +6,14 @@ from typing import Any
 from google.protobuf.message import DecodeError
 from msgspec import Struct
 
-from pipeline.job import Features, Job
+from pipeline.job import Job
 from pipeline.job.settings import PASSED_THROUGH
 from pipeline.model import Unusable
 from pipeline.records.decoders.example import MALFORMED
-from pipeline.records.fields import DeclaredFields, Decoded, DecoderFactory, Shape, lookup
+from pipeline.records.fields import DeclaredFields, Decoded, DecoderFactory, Shape, lookup, lookup_each
 from pipeline.records.limits import MAX_ITEMS
 from pipeline.records.messages import TYPE_OF_KIND, SequenceExample, contents
-from pipeline.records.values import as_id, shown
+from pipeline.records.values import as_ids, shown
 from pipeline.records.wire import FEATURES, Prefixes, entry_prefixes
 
 _NO_FIELDS: Decoded = {}
@@ -34,16 +34,23 @@ def request_reader(job: Job, decoders: DecoderFactory) -> Callable[[bytes], Cont
     if job.features.format == "raw":
         prefixes = Prefixes(1, 1, Prefixes(1).wrap(b"raw"), 2, 1, 1)
         return lambda value: Contents((prefixes[len(value)], value), _NO_ITEMS)
-    return _FieldReader(job.features, decoders).read
+    return _FieldReader(job, decoders).read
 
 
 class _FieldReader:
     """Converts the declared fields."""
 
-    def __init__(self, log: Features, decoders: DecoderFactory) -> None:
+    def __init__(self, job: Job, decoders: DecoderFactory) -> None:
+        log, rules = job.features, job.join
+        writes_few = rules.emit == "on_action" or rules.negative_rate <= 0.5 or job.exposure_type is not None
         shape = Shape().want([], log.fields)
         for place in shape.add(log.items, "string") if log.items else []:
-            place.want([log.item_key], log.item_fields)
+            place.want([log.item_key], {})
+            for name, field_type in log.item_fields.items():
+                part, *nested = place.add(name, field_type)
+                part.is_deferred = (
+                    writes_few and field_type == "float" and not nested and name != log.item_key
+                )
         self._log = log
         self._decode = decoders(shape, True)
         self._fields = DeclaredFields(log.fields)
@@ -71,12 +78,13 @@ class _FieldReader:
                 raise Unusable("the items are objects; set item_key to the field that holds their id")
             return dict.fromkeys(_item_ids(listed), _NO_FIELDS)
         _check_count(listed)
-        items: dict[bytes, Decoded] = {}
-        source = f'an item\'s id field "{item_key}"'
         for item in listed:
             if type(item) is not dict:
                 raise Unusable(f"the item {shown(item)} is not an object; remove item_key for a list of ids")
-            items.setdefault(as_id(lookup(item, item_key), source), item)
+        ids = as_ids(lookup_each(listed, item_key), f'an item\'s id field "{item_key}"')
+        items = dict(zip(ids, listed, strict=True))
+        if len(items) < len(ids):  # The first with each id counts.
+            items.update(zip(reversed(ids), reversed(listed), strict=True))
         self._item_fields.check(listed)
         return items
 
@@ -138,7 +146,7 @@ def _values_under(name: str, features: Any, lists: Any) -> list[Any]:
 
 def _item_ids(listed: list[Any]) -> list[bytes]:
     _check_count(listed)
-    return [as_id(item, "an item's id") for item in listed]
+    return as_ids(listed, "an item's id")
 
 
 def _check_count(listed: list[Any]) -> None:

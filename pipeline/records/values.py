@@ -1,8 +1,11 @@
 """One logged value as an id, a number or text. Each function raises Unusable for what it cannot take."""
 
+import json
 import reprlib
 from decimal import Decimal, InvalidOperation
 from typing import Any
+
+import msgspec
 
 from pipeline.model import Unusable
 from pipeline.records.limits import MAX_ID_BYTES
@@ -31,6 +34,16 @@ def as_id(value: Any, name: str) -> bytes:
     return text
 
 
+def as_ids(values: list[Any], name: str) -> list[bytes]:
+    try:
+        ids = list(map(str.encode, values))
+        if all(ids) and max(map(len, ids)) <= MAX_ID_BYTES:
+            return ids
+    except (TypeError, ValueError):
+        pass
+    return [as_id(value, name) for value in values]
+
+
 def as_text(value: Any) -> bytes:
     kind = type(value)
     if kind is str:
@@ -49,7 +62,7 @@ def as_int(value: Any) -> int:
     """A signed 64-bit integer. 2^63 to 2^64-1 wrap around, as hashed ids need."""
     number = value
     if type(value) is not int:
-        number = _as_number(value)
+        number = _as_number(value, booleans=True)
         if number != number or (-(2**63) <= number < 2**64 and number != int(number)):
             raise Unusable(f"{shown(value)} is not a whole number")
     if -(2**63) <= number < 2**63:
@@ -65,8 +78,23 @@ def as_float(value: Any) -> float | None:
     return float(number) if number == number and -FLOAT32_OVERFLOW < number < FLOAT32_OVERFLOW else None
 
 
-def _as_number(value: Any) -> int | float | Decimal:
-    if isinstance(value, int | float | Decimal):
+def are_numbers(texts: list[msgspec.Raw]) -> bool:
+    """Whether each JSON text is a number or a flat list of numbers."""
+    return not b"".join(texts).translate(None, b"0123456789+-.eE, \t\r\n").replace(b"[]", b"")
+
+
+def decoded(text: msgspec.Raw) -> Any:
+    try:
+        try:
+            return msgspec.json.decode(text)
+        except msgspec.DecodeError:  # It refuses a number that is out of range.
+            return json.loads(bytes(text))
+    except (ValueError, RecursionError) as error:
+        raise Unusable(f"not JSON: {error}") from None
+
+
+def _as_number(value: Any, booleans: bool = False) -> int | float | Decimal:
+    if isinstance(value, int | float | Decimal) and (booleans or type(value) is not bool):
         return value
     if isinstance(value, str | bytes):
         text = value if isinstance(value, str) else value.decode(errors="replace")
@@ -74,6 +102,6 @@ def _as_number(value: Any) -> int | float | Decimal:
             if not (number := Decimal(text)).is_snan():
                 return number
         except InvalidOperation:
-            if (flag := _BOOLEANS.get(text.strip().lower())) is not None:
+            if booleans and (flag := _BOOLEANS.get(text.strip().lower())) is not None:
                 return flag
     raise Unusable(f"{shown(value)} is not a number")

@@ -107,7 +107,7 @@ def encode_float(value: Any) -> bytes | None:
     if type(value) is not list:
         number = as_float(value)
         return None if number is None else _ONE_FLOAT + _pack_float(number)
-    packed = _pack_if_finite(value)
+    packed = _pack_if_plain(value)
     if packed is None:
         numbers = [number for number in map(as_float, value) if number is not None]
         packed = _float_packer(len(numbers))(*numbers)
@@ -119,14 +119,18 @@ def _float_packer(count: int) -> Callable[..., bytes]:
     return Struct(f"<{count}f").pack
 
 
-def _pack_if_finite(values: list[Any]) -> bytes | None:
+def _pack_if_plain(values: list[Any]) -> bytes | None:
+    """None unless all are finite numbers."""
     try:
         packed = _float_packer(len(values))(*values)
     except (StructError, OverflowError):
         return None
     # The last byte of a NaN or an infinity is the sign and seven ones.
     last_bytes = packed[3::4]
-    return None if 0x7F in last_bytes or 0xFF in last_bytes else packed
+    if 0x7F in last_bytes or 0xFF in last_bytes:
+        return None
+    # Booleans were packed as 0.0 and 1.0, which both start with two zero bytes.
+    return None if b"\0\0" in packed and bool in set(map(type, values)) else packed
 
 
 ENCODERS: dict[FieldType, Encoder] = {"int": encode_int, "float": encode_float, "string": encode_string}

@@ -74,6 +74,6 @@ def _object_type(shape: Shape) -> Any:
 
 def _value_type(shape: Shape) -> Any:
     if not shape.parts:
-        return Any
+        return msgspec.Raw if shape.is_deferred else Any
     element = _object_type(shape) | str | int | float | bool | None
     return element | list[element]  # type: ignore[valid-type]

@@ -22,7 +22,6 @@ FORMATS = formats_of('fields = {n = "int", x = "float", s = "string", "device.os
         *[("x", value, 0.5) for value in (0.5, "0.5", "5e-1")],
         ("x", 2**70, 2.0**70),
         ("x", -(2.0**127), -(2.0**127)),
-        ("x", True, 1.0),
         ("s", "żółć", "żółć".encode()),
         ("s", "", b""),
         ("s", "NaN", b"NaN"),
@@ -44,6 +43,7 @@ def test_a_value_takes_its_declared_type_alone_and_in_a_list(name, value, expect
             for value in (3.5, "3.5", "", "x", 2**64, -(2**63) - 1, nan, inf, "1e999999999", "sNaN", {})
         ],
         *[("x", value) for value in ("cheap", "", "1,5", {"a": 1}, [[1.0]], [None])],
+        *[("x", value) for value in (True, False, "true", [0.5, True], [False], [nan, True])],
         *[("s", value) for value in (1.5, True, nan, {"a": 1}, "\ud83d", [None])],
     ],
 )

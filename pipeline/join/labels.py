@@ -38,8 +38,9 @@ class Tally:
 
     def subject(self, item: bytes, weight: float = 1.0, action_time_ms: int | None = None) -> Subject:
         """An action's field comes from the earliest action that has it."""
-        count = len(self._job.actions.fields)
-        fields = [self._fields[index][1] if index in self._fields else None for index in range(count)]
+        fields: list[bytes | None] = [None] * len(self._job.actions.fields)
+        for index, (_, value) in self._fields.items():
+            fields[index] = value
         return Subject(item, [value or 0 for value in self._values], fields, weight, "", action_time_ms)
 
     def corrections(self, item: bytes) -> list[Subject]:

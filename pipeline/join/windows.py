@@ -1,7 +1,10 @@
 """One request's window: which actions are its own, and which examples come of them."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import compress
 from typing import Protocol
+
+from msgspec.structs import replace
 
 from pipeline.job import Job
 from pipeline.join.actions import Actions
@@ -38,6 +41,7 @@ class Context:
         self.position, self.results = position, results
         self.span_ms = job.join.correct_until_ms or job.join.window_ms
         self.no_actions = Tally(job)
+        self._label_counts = [f"labels.{label.name}" for label in job.labels]
 
     def writes_without_actions(self, key: bytes) -> bool:
         """Whether closing this key's window needs its record even if it has no action."""
@@ -49,6 +53,23 @@ class Context:
     def reject(self, side: Side, offset: int, payload: bytes | None, reason: Reason, error: str) -> None:
         self.results.reject(side, offset, payload, reason, error)
         self.position.counts[f"{side}.{reason}"] += 1
+
+    def count(self, examples: Sequence[Pieces | None], subjects: Sequence[Subject]) -> None:
+        counts, subjects_each = self.position.counts, 1
+        if self.job.output.listwise:  # One example, with each label that any of its subjects has.
+            labels = list(map(any, zip(*(subject.labels for subject in subjects), strict=True)))
+            subjects, subjects_each = [replace(subjects[0], labels=labels)], len(subjects)
+        for example, subject in zip(examples, subjects, strict=True):
+            if example is None:
+                counts["subjects.dropped"] += subjects_each
+            elif subject.correction:
+                counts["examples.correction"] += 1
+            elif any(subject.labels):
+                counts["examples.positive"] += 1
+                for name in compress(self._label_counts, subject.labels):
+                    counts[name] += 1
+            else:
+                counts["examples.negative"] += 1
 
     def settle(self, offset: int, outcome: str | None) -> None:
         """Ends an action's wait, if it was waiting."""
@@ -215,7 +236,7 @@ class Window:
 
     def _write(self, time_ms: int, choose: Callable[[], list[Subject]]) -> bool:
         """Writes the chosen subjects' examples. The first failure rejects the record, and is its last."""
-        context, counts = self._context, self._context.position.counts
+        context = self._context
         if self._offset in context.position.failed:
             return False
         try:
@@ -227,18 +248,7 @@ class Window:
             context.position.failed.add(self._offset)
             context.reject("features", self._offset, self._value, error.reason, str(error))
             return False
-        groups = [subjects] if context.job.output.listwise else [[subject] for subject in subjects]
-        for example, group in zip(built, groups, strict=True):
-            if example is None:
-                counts["subjects.dropped"] += len(group)
-            elif group[0].correction:
-                counts["examples.correction"] += 1
-            else:
-                labels = enumerate(context.job.labels)
-                hits = [label.name for index, label in labels if any(s.labels[index] for s in group)]
-                counts["examples.positive" if hits else "examples.negative"] += 1
-                for name in hits:
-                    counts[f"labels.{name}"] += 1
+        context.count(built, subjects)
         return True
 
     def _items(self) -> Sequence[bytes]:

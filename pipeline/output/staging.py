@@ -6,7 +6,7 @@ rejected/PERIOD/PARTITION-NUMBER-ORIGIN.jsonl
 """
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
@@ -45,12 +45,12 @@ class FileStaging:
         return self.size_bytes >= _FULL_BYTES or len(self._files) >= _FULL_FILES
 
     def add_examples(self, time_ms: int, examples: Sequence[Pieces]) -> None:
-        gzip = self._output.compression == "gzip"
-        for example in examples:
-            self._add("examples", time_ms, ".tfrecord.gz" if gzip else ".tfrecord", tfrecord.frame(example))
+        suffix = ".tfrecord.gz" if self._output.compression == "gzip" else ".tfrecord"
+        if examples:
+            self._add("examples", time_ms, suffix, map(tfrecord.frame, examples))
 
     def add_reject(self, time_ms: int, line: bytes) -> None:
-        self._add("rejected", time_ms, ".jsonl", [line, b"\n"])
+        self._add("rejected", time_ms, ".jsonl", [[line, b"\n"]])
 
     def seal(self) -> list[File]:
         _write(self._take_held())
@@ -66,18 +66,19 @@ class FileStaging:
         for file in self._files.values():
             file.spooled.path.unlink(missing_ok=True)
 
-    def _add(self, top: str, time_ms: int, suffix: str, pieces: list[bytes]) -> None:
+    def _add(self, top: str, time_ms: int, suffix: str, records: Iterable[list[bytes]]) -> None:
         # A sealed folder never changes, so a straggler goes to the first one that is open.
         start_ms = self._periods.start_of(max(time_ms, self._previous.sealed_ms))
         if (file := self._files.get((top, start_ms))) is None:
             file = self._files[top, start_ms] = self._new_file(top, start_ms, suffix)
-        file.held += pieces
-        file.records += 1
-        size = sum(map(len, pieces))
-        self.size_bytes += size
-        self._held_bytes += size
-        if self._held_bytes >= self._most_held_bytes:
-            self._writing = _writers.submit(_write, self._take_held())
+        for pieces in records:
+            file.held += pieces
+            file.records += 1
+            size = sum(map(len, pieces))
+            self.size_bytes += size
+            self._held_bytes += size
+            if self._held_bytes >= self._most_held_bytes:
+                self._writing = _writers.submit(_write, self._take_held())
 
     def _new_file(self, top: str, start_ms: int, suffix: str) -> _StagedFile:
         entry = self._previous

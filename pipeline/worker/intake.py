@@ -13,13 +13,17 @@ from pipeline.worker.room import Shortage
 # How much a worker reads of a side that is ahead before it stops. Stopping drops what was fetched,
 # so it is not worth doing for little, however many hours that little spans.
 _LEEWAY_BYTES: Mapping[Side, int] = {"features": 128 * 2**20, "actions": 16 * 2**20}
+_CONNECTIONS: Mapping[Side, int] = {"features": 2, "actions": 1}
+_MOST_GATHER_S = 0.1
 
 
 class Intake:
     def __init__(self, job: Job, partitions: Mapping[int, Partition]) -> None:
         self._partitions = partitions
+        gather_s = min(job.output.roll_ms / 4000, _MOST_GATHER_S)
         self._readers = {
-            side: Reader(job.kafka, getattr(job, side).topic, job.reads_headers) for side in SIDES
+            side: Reader(job.kafka, getattr(job, side).topic, job.reads_headers, gather_s, _CONNECTIONS[side])
+            for side in SIDES
         }
         # Actions may lead by a window. A request then finds its actions waiting, and is not read back.
         self._lead_ms = {"features": job.join.grace_ms, "actions": job.join.window_ms + 2 * job.join.grace_ms}

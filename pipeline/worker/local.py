@@ -53,8 +53,7 @@ class LocalPartition:
         )
 
     def save(self, offsets: dict[Side, int]) -> None:
-        """A restart replays from the last checkpoint that survived, so this need not be synced."""
-        self.requests.flush()
+        """Only after `requests.flush`. Not synced, as a restart replays from the last one that survived."""
         self.checkpoint.offsets = dict(offsets)
         self._rows.write([(_checkpoint_key(self._rows, self._number), msgspec.json.encode(self.checkpoint))])
         self.view.saved(offsets["features"])

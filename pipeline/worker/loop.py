@@ -26,6 +26,7 @@ from pipeline.worker.status import Progress, store_status
 
 _WAIT_S = 0.005
 _TEND_S = 0.02
+_TEND_PARTITIONS = 16
 _REPORT_S = 0.25
 _DONE_S = 0.1
 _CLOSING_S = 0.05  # the longest that one partition's closing windows keep the loop
@@ -56,7 +57,7 @@ class Loop:
             else:
                 was_busy = self._read("actions", 0) | self._read("features", 0 if was_busy else _WAIT_S)
             if (now_s := time.monotonic()) >= tend_s:
-                tend_s = now_s + _TEND_S
+                tend_s = now_s + self._tend_period_s()
                 self._tend()
                 if now_s >= report_s:
                     report_s = now_s + _REPORT_S
@@ -76,6 +77,11 @@ class Loop:
         progress.source_ends = self._plan.source_ends or (answer.source_ends if answer else {})
         partitions = progress.status(holdings.partitions.values())
         return combined([own, holdings.problems.status(), store_status(self._shared.store), partitions])
+
+    def _tend_period_s(self) -> float:
+        """Tending visits every partition, so with many it comes less often, as far as the roll allows."""
+        spread_s = _TEND_S * len(self._holdings.partitions) / _TEND_PARTITIONS
+        return max(_TEND_S, min(spread_s, self._plan.job.output.roll_ms / 5000, _DONE_S))
 
     def _read(self, side: Side, wait_s: float) -> bool:
         got_any = False

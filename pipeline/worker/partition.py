@@ -29,6 +29,7 @@ from pipeline.output.destination import Fenced, Staging
 from pipeline.output.entry import Entry, State
 from pipeline.output.periods import Periods
 from pipeline.output.rejects import reject_line
+from pipeline.worker.checkpoints import Checkpoints
 from pipeline.worker.local import LocalPartition, LocalStore
 
 log = logging.getLogger(__name__)
@@ -36,7 +37,6 @@ log = logging.getLogger(__name__)
 _T = TypeVar("_T")
 _NO_END = 2**63
 _SLICE = 256  # records between two looks at the staged size, as each may bring a large example
-_CHECKPOINT_S = 2.0
 _AGE_STEP_MS = 20
 _EARLY_COMMIT_BYTES = 256 * 2**20
 
@@ -66,7 +66,7 @@ class Partition:
         self._changed_s: float | None = None  # when the oldest uncommitted change was made
         self._committing_s: float | None = None  # the same, of the commit under way
         self._staged: Counter[int] = Counter()  # examples by their time, in steps
-        self._saved_s = shared.monotonic()
+        self._checkpoints = Checkpoints(shared.executor, shared.monotonic)
         self._read_bytes = 0
         self._actions_from_ms = NEVER
         self.number = number
@@ -81,7 +81,7 @@ class Partition:
 
     @property
     def is_busy(self) -> bool:
-        return self._task is not None
+        return self._task is not None or self._checkpoints.is_busy
 
     @property
     def is_restoring(self) -> bool:
@@ -124,6 +124,7 @@ class Partition:
             result = future.result()
             self._task = None
             then(result)
+        self._checkpoints.settle(block)
 
     def feed(self, side: Side, records: Sequence[Record], reached: int, now_ms: int) -> None:
         """Takes the records from `wanted` up to `reached`. Those that are not needed yet are dropped."""
@@ -195,11 +196,13 @@ class Partition:
         """Drops what is uncommitted. With `save`, spares the next start a replay."""
         if self._task:
             self._task[0].exception()  # Waits, so that no two tasks of a partition ever overlap.
+        self._checkpoints.abandon()
         if self._staging:
             self._staging.discard()
         self._log.destination.release(self.number)
         if save and self.entry and not self._task:
             self._save(self._committed_offsets(self.entry), now=True)
+            self._checkpoints.settle(block=True)
 
     def examples(self, time_ms: int, examples: Sequence[Pieces]) -> None:
         assert self._staging, "only an owner writes"
@@ -229,6 +232,7 @@ class Partition:
         if entry is None or (self.entry and self.entry.nonce == entry.nonce):
             return
         if self._local is None or self._local.checkpoint.origin != entry.origin:
+            self._checkpoints.abandon()
             self._local = self._shared.store.open(entry)
             self.cursor = dict(self._local.checkpoint.offsets)
         position = copy.deepcopy(entry.position)
@@ -260,7 +264,7 @@ class Partition:
         COMMIT_DURATION.observe(took_s)
         for step, count in staged.items():
             EXAMPLE_AGE.observe(published_s - step * _AGE_STEP_MS / 1000, count)
-        self._save(self._committed_offsets(entry))
+        self._save(self._committed_offsets(entry), now=entry.state != "running")
         self._local.view.committed(entry, is_owner=True)
         # Last, because recovery from the previous entry still needs what this drops.
         self._local.drop_before(entry.position.horizon_ms)
@@ -269,10 +273,8 @@ class Partition:
         return {side: min(self.cursor[side], entry.position.of(side).offset) for side in SIDES}
 
     def _save(self, offsets: dict[Side, int], now: bool = False) -> None:
-        is_due = now or self._shared.monotonic() - self._saved_s >= _CHECKPOINT_S
-        if self._local and is_due and (now or offsets != self._local.checkpoint.offsets):
-            self._local.save(offsets)
-            self._saved_s = self._shared.monotonic()
+        if self._local:
+            self._checkpoints.begin(self._local, offsets, now)
 
     def _make_room(self) -> None:
         """A slow output stops the partition here, so what is staged stays bounded."""

@@ -63,7 +63,8 @@ class _translated:
 class RowStore:
     """Writes go through RocksDB's log, so whatever survives a crash is a prefix of them."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, read_only: bool = False) -> None:
+        """With `read_only`, it has the rows of this moment, even while a worker writes them."""
         table = rocksdict.BlockBasedOptions()
         table.set_bloom_filter(10, False)
         table.set_block_cache(rocksdict.Cache(32 * _MIB))
@@ -76,13 +77,16 @@ class RowStore:
         options.set_memtable_prefix_bloom_ratio(0.05)
         options.set_memtable_whole_key_filtering(True)
         options.set_compression_type(rocksdict.DBCompressionType.lz4())
-        options.set_max_open_files(128)
+        # A reader opens every file at once, before the worker's compactions delete any.
+        options.set_max_open_files(-1 if read_only else 128)
         options.set_max_file_opening_threads(1)
         options.set_keep_log_file_num(2)
         options.set_max_log_file_size(_MIB)
         options.set_max_manifest_file_size(16 * _MIB)
+        options.create_if_missing(not read_only)
+        access = rocksdict.AccessType.read_only(False) if read_only else rocksdict.AccessType.read_write()
         with _translated():
-            self._db = rocksdict.Rdict(str(path), options, column_families={"default": options})
+            self._db = rocksdict.Rdict(str(path), options, {"default": options}, access)
         self._useless: list[tuple[bytes, bytes]] = []
         self._deleted_s = time.monotonic()
 

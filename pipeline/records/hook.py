@@ -33,7 +33,7 @@ class _Before(Struct):
 class Hook:
     def __init__(self, job: Job) -> None:
         self._name = job.output.transform or ""
-        self._function = _import_function(job, self._name)
+        self._function = import_function(job, self._name, f'{job.path}: [output] transform = "{self._name}"')
         self._known = {feature.name: feature for feature in known_features(job)}
         self._required = [name for name, feature in self._known.items() if feature.scalar and name != "raw"]
         self._takes_sequences = writes_sequences(job)
@@ -154,12 +154,12 @@ def _encode(values: list[Any], field_type: FieldType | None, *, scalar: bool) ->
     return feature
 
 
-def _import_function(job: Job, name: str) -> Callable[[dict[str, Any]], Any]:
+def import_function(job: Job, name: str, where: str) -> Callable[..., Any]:
+    """`where` says, for an error, who named it."""
     module, _, attribute = name.partition(":")
     folder = str(job.path.parent)
     if folder not in sys.path:
         sys.path.insert(0, folder)
-    where = f'{job.path}: [output] transform = "{name}"'
     try:
         imported = importlib.import_module(module)
     except Exception as error:

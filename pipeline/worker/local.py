@@ -67,6 +67,14 @@ def _checkpoint_key(rows: RowStore, number: int) -> bytes:
     return Kind(rows, number, b"C", 1).at(0)
 
 
+def stored_actions(job: Job, rows: RowStore, entry: Entry) -> Actions | None:
+    """For a reader beside the worker. None if these rows do not have the entry's partition."""
+    [stored] = rows.get([_checkpoint_key(rows, entry.partition)])
+    if stored is None or msgspec.json.decode(stored)["version"] != VERSION:
+        return None
+    return Actions(job, rows, entry.partition, msgspec.json.decode(stored, type=Checkpoint).bucket_ms)
+
+
 class LocalStore:
     def __init__(self, job: Job, path: Path, **store_options: Any) -> None:
         self._job, self.path = job, path

@@ -1,0 +1,1 @@
+"""Lists rejected records, and replays those that can be mended."""

@@ -1,0 +1,1 @@
+"""How a job stands, and what is wrong with it."""

@@ -2,7 +2,7 @@ FROM python:3.11.14-slim-trixie AS base
 
 FROM base AS build
 # Add `train` for the trainer. TensorFlow is several times the size of all the rest.
-ARG EXTRAS=avro,faust,protobuf,registry,s3
+ARG EXTRAS=avro,faust,protobuf,registry,s3,sql
 COPY . /source
 RUN python -m venv /opt/fifojoin \
  && /opt/fifojoin/bin/pip install --no-cache-dir --constraint /source/constraints.txt "/source[${EXTRAS}]"

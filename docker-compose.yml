@@ -23,7 +23,7 @@ x-worker: &worker
   <<: *fifojoin
   command: [fifojoin, run, job.toml]
   stop_grace_period: 1m
-  healthcheck:
+  healthcheck: &ready
     <<: *often
     test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:9464/readyz')"]
 
@@ -91,6 +91,19 @@ services:
     stop_grace_period: 1m
     volumes: [*job, "model:/data/model", "out:/data/out:ro"]
 
+  # Optional: FIFOKV_PASSWORD=... docker compose --profile serve up
+  serve:
+    <<: *fifojoin
+    profiles: [serve]
+    command: [fifokv, serve, state, --job=job.toml, --ttl=10m, --host=0.0.0.0, --port=6379, "--metrics=0.0.0.0:9464"]
+    restart: on-failure:3
+    environment:
+      KAFKA: kafka:9092
+      FIFOKV_PASSWORD: # From the shell. Without one it refuses to start.
+    ports: ["127.0.0.1:6379:6379"]
+    volumes: [*job, "serve:/data/state"]
+    healthcheck: *ready
+
   prometheus:
     image: prom/prometheus:v3.5.0
     restart: unless-stopped
@@ -130,5 +143,6 @@ volumes:
   state-2:
   out:
   model:
+  serve:
   prometheus:
   grafana:

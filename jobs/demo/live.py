@@ -25,6 +25,7 @@ from pipeline.records import formats_for
 log = logging.getLogger(__name__)
 
 _TICK_MS = 100
+_MAX_BATCH = 2000
 _MAX_BACKLOG_MS = 15 * 60_000  # what a logger that was down still delivers
 
 
@@ -49,13 +50,18 @@ def run_simulation(path: Path, rate: int, only: Side | None, duration_ms: int | 
     names = " and ".join(f'"{topics[side]}"' for side in sides)
     log.info("Simulating %d requests a second, to %s.", rate, names)
     sender, start_ms, sent = Sender(traffic, job.kafka, topics), _now_ms(), 0
+    due: list[Event] = []
     for due_ms, events in schedule(traffic, {side: newest_ms[side] for side in sides}, start_ms):
         if stop() or (duration_ms and due_ms > start_ms + duration_ms):
             break
         time.sleep(max(0, due_ms - _now_ms()) / 1000)
-        sender.send(events)
-        sent += len(events)
-    log.info("Sent %s records.", f"{sent:,}")
+        due += events
+        # Ticks that are behind go together, or a broker that takes over a tick to answer is never caught up.
+        if due_ms + _TICK_MS > _now_ms() or len(due) >= _MAX_BATCH:
+            sender.send(due)
+            sent, due = sent + len(due), []
+    sender.send(due)
+    log.info("Sent %s records.", f"{sent + len(due):,}")
 
 
 def schedule(

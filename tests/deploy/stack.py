@@ -8,6 +8,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 from collections import defaultdict
 from pathlib import Path
 
@@ -28,8 +29,8 @@ def hastened(text):
 
 
 class Stack:
-    def __init__(self, folder):
-        self._folder, self._processes = folder, {}
+    def __init__(self, folder, **shell):
+        self._folder, self._processes, self._shell = folder, {}, shell
         self._ports = defaultdict(server.free_ports(4 * len(SERVICES)).pop)
 
     def address(self, name, port):
@@ -58,7 +59,7 @@ class Stack:
             assert self._processes[name].poll() is None, self.log(name)
             return self._run(name, SERVICES[name]["healthcheck"]["test"][1:]).returncode == 0
 
-        eventually(is_healthy, 120)
+        eventually(lambda: is_healthy() or time.sleep(0.5), 120)  # Each check starts a process.
 
     def stop(self, name):
         process = self._processes[name]
@@ -115,7 +116,7 @@ class Stack:
 
     def _call(self, name, command):
         settings = SERVICES[name].get("environment", {})
-        own = {key: self._local(name, value) for key, value in settings.items() if value is not None}
+        own = {key: self._local(name, value or self._shell[key]) for key, value in settings.items()}
         inherited = {key: value for key, value in os.environ.items() if not key.startswith("KAFKA")}
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         return {
@@ -135,4 +136,5 @@ class Stack:
             host, separator, port = found.groups()
             return self.address(host if host in SERVICES else name, int(port)).replace(":", separator)
 
-        return _ADDRESS.sub(address, text)
+        text = re.sub(r"(?<=^--port=)\d+", lambda port: str(self._ports[name, int(port[0])]), text)
+        return _ADDRESS.sub(address, text).replace("0.0.0.0", server.HOST)

@@ -41,9 +41,11 @@ def test_every_alert_says_what_to_do_and_has_a_test_and_a_place_in_the_docs():
 
 def test_docker_compose_accepts_the_file():
     require(None if shutil.which("docker-compose") else "docker-compose not found on PATH")
-    done = subprocess.run(["docker-compose", "config"], cwd=ROOT, capture_output=True, text=True)
+    done = subprocess.run(
+        ["docker-compose", "--profile", "serve", "config"], cwd=ROOT, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
-    assert set(yaml.safe_load(done.stdout)["services"]) >= {"kafka", "worker-1", "grafana"}
+    assert set(yaml.safe_load(done.stdout)["services"]) >= {"kafka", "worker-1", "serve", "grafana"}
 
 
 def test_compose_pins_its_images_publishes_on_loopback_and_mounts_files_that_exist():

@@ -66,6 +66,7 @@ BUCKET = {"endpoint": "http://127.0.0.1:1", "access_key_id": "dummy", "secret_ac
         ("registry", "fifojoin run JOB", REGISTRY),
         ("faust", "fifojoin run JOB", {"actions": {"route": True}}),
         ("faust", "fifojoin route JOB", {"actions": {"route": True}}),
+        ("sql", "fifokv sql . select", {}),
     ],
 )
 def test_missing_extra_names_its_install_command(installed, broker, tmp_path, extra, command, changes):

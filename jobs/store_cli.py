@@ -5,7 +5,7 @@ import sys
 import typer
 
 import fifokv.cli
-from jobs.commands import serving, sql
+from jobs.commands import load, serving, sql
 from jobs.commands.version import add_version_flag
 from pipeline.errors import Failure
 
@@ -19,6 +19,7 @@ add_version_flag(app, "fifokv")
 app.add_typer(serving.app)
 app.add_typer(fifokv.cli.app)
 app.add_typer(sql.app)
+app.add_typer(load.app)
 
 
 def main() -> None:

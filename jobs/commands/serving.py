@@ -46,6 +46,9 @@ def serve(
     tls_cert: Annotated[Path | None, _flag("FILE", "Speak TLS, with this PEM certificate chain.")] = None,
     tls_key: Annotated[Path | None, _flag("FILE", "Its key, unless that is in the same file.")] = None,
     metrics: Annotated[str | None, _flag("HOST:PORT", "Serve /metrics, /healthz and /readyz.")] = None,
+    put: Annotated[str | None, _flag("HOST:PORT", "Take time series as OpenTSDB's put lines.")] = None,
+    put_table: Annotated[str, _flag("NAME", "The series table for them.")] = "metrics",
+    put_ttl: Annotated[str | None, _flag("DURATION", "Its TTL. Default: as it is, or 100 years.")] = None,
     max_connections: Annotated[int, _count("Further clients are refused.", 1, 100_000)] = 1000,
     max_request: Annotated[str, _flag("SIZE", "The largest request.")] = "64MiB",
     max_buffer: Annotated[str, _flag("SIZE", "The most held for a client that does not read.")] = "256MiB",
@@ -71,6 +74,7 @@ def serve(
         password=flags.password(password_file),
         tls=flags.tls(tls_cert, tls_key),
         metrics=flags.address("--metrics", metrics) if metrics else None,
+        put=flags.put(put, put_table, put_ttl, read_only),
         limits=flags.limits(max_connections, max_request, max_buffer, stall_timeout),
     )
     run(plan)

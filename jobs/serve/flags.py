@@ -19,6 +19,13 @@ _MIB = 2**20
 _PARTITION_RANGE = re.compile(r"\s*([0-9]{1,5})(?:-([0-9]{1,5}))?\s*")
 
 
+class PutWish(NamedTuple):
+    host: str
+    port: int
+    table: str
+    ttl: timedelta | None
+
+
 class TableWish(NamedTuple):
     name: str
     ttl: timedelta | None = None  # None keeps the stored one
@@ -144,6 +151,15 @@ def size(flag: str, text: str) -> int:
 def address(flag: str, text: str) -> tuple[str, int]:
     parsed = _parsed(flag, text, units.listen_address)
     return parsed.host, parsed.port
+
+
+def put(listen: str | None, table: str, ttl: str | None, is_read_only: bool) -> PutWish | None:
+    if listen is None:
+        return None
+    if is_read_only:
+        raise UsageError("--put takes writes, and --read-only refuses them. Give one of the two.")
+    kept = None if ttl is None else timedelta(milliseconds=_duration_ms("--put-ttl", ttl))
+    return PutWish(*address("--put", listen), table, kept)
 
 
 def _duration_ms(flag: str, text: str) -> int:

@@ -13,14 +13,15 @@ from pathlib import Path
 
 import fifokv
 from fifokv.serve.connection import Connection
-from fifokv.serve.listeners import Listeners
+from fifokv.serve.listeners import Handle, Listeners
 from fifokv.serve.node import Limits, Node
 from fifokv.serve.tables import ServedTable
 from jobs.run.supervisor import StopSignal
 from jobs.sampling.sources import reaching_kafka
-from jobs.serve.flags import TableWish
+from jobs.serve.flags import PutWish, TableWish
 from pipeline.errors import Failure, UsageError
 from pipeline.metrics.server import Health, serve_registry
+from pipeline.records.decoders.schemas import needs_extra
 from pipeline.replica.checkpoint import METADATA_KEY
 from pipeline.replica.replica import Replica
 from pipeline.worker.tuning import tune_process
@@ -44,6 +45,7 @@ class Plan:
     password: bytes | None
     tls: ssl.SSLContext | None
     metrics: tuple[str, int] | None
+    put: PutWish | None
     limits: Limits
 
 
@@ -53,6 +55,7 @@ def run(plan: Plan) -> None:
     with ExitStack() as cleanup:
         listening = cleanup.enter_context(_bind(plan))
         store = cleanup.enter_context(_open_store(plan))
+        put_port = _open_put_port(plan.put, store, cleanup) if plan.put else None
         tables = [_served(plan, store, wish, cleanup) for wish in _wishes(plan, store)]
         node = Node(tables, plan.limits, plan.password)
         if plan.metrics:
@@ -61,6 +64,8 @@ def run(plan: Plan) -> None:
         cleanup.callback(listeners.close)
         refusal = b"" if plan.tls else b"-ERR max number of clients reached\r\n"
         listeners.add(listening, lambda sock: Connection(node, sock, plan.tls).serve(), refusal)
+        if put_port:
+            listeners.add(*put_port)
         _tune()
         _describe(tables)
         log.info("Listening on %s://%s", "rediss" if plan.tls else "redis", _address(listening))
@@ -84,6 +89,19 @@ def _serve_metrics(node: Node, host: str, port: int) -> None:
 
     with _explained_port("--metrics", host, port):
         log.info("Metrics: %s", serve_registry(node.metrics.registry, host, port, health))
+
+
+def _open_put_port(wish: PutWish, store: fifokv.Store, cleanup: ExitStack) -> tuple[socket.socket, Handle]:
+    with needs_extra("series", "--put"):
+        from fifokv.series.listener import PutListener
+    with _explained_port("--put", wish.host, wish.port):
+        family, *_, address = min(socket.getaddrinfo(wish.host, wish.port, type=socket.SOCK_STREAM))
+        listening = cleanup.enter_context(socket.create_server(address, family=family))
+    if not ipaddress.ip_address(address[0]).is_loopback:
+        log.warning("The put protocol has no password, so whoever reaches %s can write points.", wish.host)
+    listener = cleanup.enter_context(closing(PutListener(store, wish.table, wish.ttl)))
+    log.info("Taking put lines for table %r on %s", wish.table, _address(listening))
+    return listening, listener.handle
 
 
 def _bind(plan: Plan) -> socket.socket:
@@ -112,7 +130,7 @@ def _explained_port(flag: str, host: str, port: int) -> Iterator[None]:
 
 
 def _open_store(plan: Plan) -> fifokv.Store:
-    if not plan.path.exists() and not any(wish.ttl for wish in plan.tables):
+    if not plan.path.exists() and not plan.put and not any(wish.ttl for wish in plan.tables):
         raise UsageError(
             f"There is no store at {plan.path}. To create one, give --table NAME --ttl DURATION."
         )

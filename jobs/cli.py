@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from jobs.commands import backfill, learning, oncall, service, setup
+from jobs.commands import backfill, learning, oncall, quality, service, setup
 from jobs.commands.version import add_version_flag
 from pipeline.errors import Failure
 
@@ -15,7 +15,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 add_version_flag(app, "fifojoin")
-for commands in (service, oncall, backfill, setup, learning):
+for commands in (service, oncall, backfill, setup, learning, quality):
     app.add_typer(commands.app)
 
 

@@ -16,8 +16,8 @@ _TAKEN = (
     "joined",
     "join_rate",
     "actions",
-    "matched",
-    "match_rate",
+    "positives",
+    "positive_rate",
 )
 _DAY_MS = 86_400_000
 

@@ -18,6 +18,8 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from pipeline.job import Job
 from pipeline.join.clock import NEVER
 from pipeline.join.core import Join
@@ -29,6 +31,7 @@ from pipeline.output.destination import Fenced, Staging
 from pipeline.output.entry import Entry, State
 from pipeline.output.periods import Periods
 from pipeline.output.rejects import reject_line
+from pipeline.quality.summarizer import Summarizer
 from pipeline.worker.checkpoints import Checkpoints
 from pipeline.worker.local import LocalPartition, LocalStore
 
@@ -63,6 +66,7 @@ class Partition:
         self._task: tuple[Future[Any], Callable[[Any], None]] | None = None
         self._local: LocalPartition | None = None
         self._staging: Staging | None = None
+        self._summarizer: Summarizer | None = None  # of what is staged
         self._changed_s: float | None = None  # when the oldest uncommitted change was made
         self._committing_s: float | None = None  # the same, of the commit under way
         self._staged: Counter[int] = Counter()  # examples by their time, in steps
@@ -181,7 +185,10 @@ class Partition:
         assert previous and staging, "only an owner commits"
         position = self.join.position.snapshot(self._job.join.early_ms)
         entry = self._log.next_entry(previous, position, self._sealed_ms(state), staging.seal(), state)
-        self.entry, self._staging = entry, self._log.destination.stage(entry)
+        # Always set, or it would carry on those of the entry before.
+        entry = replace(entry, summaries=self._summarizer.seal(entry) if self._summarizer else ())
+        self.entry = entry
+        self._stage(entry)
         self._committing_s, self._changed_s, self._read_bytes = self._changed_s, None, 0
         staged, self._staged = self._staged, Counter()
 
@@ -208,6 +215,8 @@ class Partition:
         assert self._staging, "only an owner writes"
         self._note_change()
         self._staging.add_examples(time_ms, examples)
+        if self._summarizer:
+            self._summarizer.add_examples(time_ms, examples)
         self._staged[time_ms // _AGE_STEP_MS] += len(examples)
 
     def reject(self, side: Side, offset: int, payload: bytes | None, reason: Reason, error: str) -> None:
@@ -250,9 +259,13 @@ class Partition:
         self._adopt(entry)
         assert self._local
         self._local.view.committed(entry, is_owner=True)
-        self._staging = self._log.destination.stage(entry)
+        self._stage(entry)
         self.claimed_counts = entry.position.counts
         self.is_owned = True
+
+    def _stage(self, previous: Entry) -> None:
+        self._staging = self._log.destination.stage(previous)
+        self._summarizer = Summarizer(self._job, previous.position) if self._job.monitor else None
 
     def _check_claim(self, latest: Entry | None) -> None:
         if not (latest and self.entry and latest.nonce == self.entry.nonce):
@@ -278,7 +291,9 @@ class Partition:
 
     def _make_room(self) -> None:
         """A slow output stops the partition here, so what is staged stays bounded."""
-        if self._staging and self._staging.is_full:
+        if summarizer := self._summarizer:
+            summarizer.add_actions(self.join.position)
+        if (self._staging and self._staging.is_full) or (summarizer and summarizer.is_full):
             self.commit()
 
     def _note_change(self) -> None:

@@ -20,6 +20,7 @@ from pipeline.metrics.status import Problems, Status, combined
 from pipeline.metrics.tallies import TALLIES
 from pipeline.model import Side
 from pipeline.output.destination import open_destination
+from pipeline.quality.publisher import Sender, with_summaries
 from pipeline.records import formats_for
 from pipeline.worker.holdings import Holdings
 from pipeline.worker.local import LocalStore
@@ -96,6 +97,8 @@ class Worker:
             )
             destination = cleanup.enter_context(closing(open_destination(job)))
             prepare_output(job, destination, plan.inputs.partitions)
+            if job.monitor:
+                destination = with_summaries(destination, Sender(job).send)
             executor = cleanup.enter_context(ThreadPoolExecutor(_COMMIT_THREADS, "commit"))
             shared = Shared(job, formats, store, executor, source)
             probe = cleanup.enter_context(closing(Probe(job, topics, plan.inputs)))

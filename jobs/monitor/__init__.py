@@ -1,0 +1,1 @@
+"""`fifojoin monitor`: the Faust job that keeps the quality history."""

@@ -1,0 +1,1 @@
+"""`fifojoin report`: one page of the quality history."""

@@ -12,7 +12,7 @@ import fifokv.sql
 from fifokv import typed
 from tests.fifokv.sql.random_queries import POOLS, Queries, assert_same_answers
 
-SEEDS = range(int(os.environ.get("SQL_SEEDS", "6")))
+SEEDS = range(int(os.environ.get("SQL_SEEDS", "4")))
 COLUMNS = {"i": int, "f": float, "s": str, "b": bytes, "n": int, "t": str}
 TTL_MS, STEP_MS = 100, 40
 

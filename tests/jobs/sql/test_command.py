@@ -75,6 +75,8 @@ def test_live_job_with_standbys_shows_each_request_once_also_after_a_kill(broker
             expected = [[str(100 * turn), str(100 * turn), "4"]]
             eventually(lambda expected=expected: rows(service.job_file(), query)[1:] == expected, 120)
             supervisor = psutil.Process(process.popen.pid)
-            for each in [supervisor, *supervisor.children(recursive=True)]:
+            family = [supervisor, *supervisor.children(recursive=True)]
+            for each in family:
                 with suppress(psutil.NoSuchProcess):
                     each.kill()
+            psutil.wait_procs(family, 60)  # They hold the store's lock until they are gone.

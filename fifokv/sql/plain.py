@@ -33,7 +33,7 @@ class PlainSource:
         on_key = {offered.get("key"), offered.get("key_bytes")} - {None}
         cost = 1 if "equal" in on_key else 10**4 if on_key else 10**6
         how = "by key" if on_key else reading.without_keys(offered)
-        return Plan(reading.described(how, narrowed, set(_KNOWN), used), cost, narrowed.keys())
+        return reading.plan(how, cost, narrowed, "value" in used)
 
     def batches(self, ranges: Mapping[str, Range], used: Set[str]) -> Iterator[Batch]:
         start, stop, _ = ranges.get("key_bytes", Range())

@@ -1,7 +1,7 @@
 """Makes batches of rows whose keys are found first, and whose values are read only where SQLite needs them.
 
 While SQLite asks for the values of most rows, they are read ahead, side by side. Once it does not, as under
-ORDER BY time_ms DESC LIMIT 5, each is read when it is asked for.
+a condition that few rows meet, each is read when it is asked for.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 import fifokv
-from fifokv.sql.source import Batch, Cells, Narrowing, Range, Value
+from fifokv.sql.source import Batch, Cells, Narrowing, Plan, Range, Value
 from fifokv.table import Stamp
 
 _FIRST_ROWS = 8
@@ -63,11 +63,11 @@ def without_keys(offered: Mapping[str, Narrowing]) -> str:
     return "by time" if "time_ms" in offered else "all keys"
 
 
-def described(route: str, narrowed: Mapping[str, Narrowing], known: Set[str], used: Set[str]) -> str:
-    """A plan's text."""
+def plan(route: str, cost: float, narrowed: Mapping[str, Narrowing], reads_values: bool) -> Plan:
     conditions = ", ".join(f"{name} {'=' if how == 'equal' else 'range'}" for name, how in narrowed.items())
-    reads = "reads no value" if used <= known else "reads values"
-    return f"{route} ({conditions}), {reads}" if conditions else f"{route}, {reads}"
+    reads = "reads values" if reads_values else "reads no value"
+    text = f"{route} ({conditions}), {reads}" if conditions else f"{route}, {reads}"
+    return Plan(text, cost, narrowed.keys(), reads_values)
 
 
 def _within(found: Iterator[Found], at: int, span: Range) -> Iterator[Found]:

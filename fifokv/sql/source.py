@@ -72,6 +72,8 @@ class Plan(NamedTuple):
     """About how many rows it visits. SQLite orders a join by this."""
     narrowed: Set[str]
     """The columns whose ranges `batches` applies exactly. SQLite checks every other condition."""
+    reads_values: bool = False
+    """Whether its rows cost far more than their `time_ms`, which is never null and can be narrowed."""
 
 
 class Cells(Protocol):

@@ -7,6 +7,7 @@ import apsw
 from xxhash import xxh3_64_intdigest
 
 from fifokv.sql.conditions import AsNumber, Condition, is_exact, ranges_of
+from fifokv.sql.newest import TIME, newest_batches
 from fifokv.sql.source import MIN_INTEGER, Batch, Cells, Narrowing, Source, Value
 
 _OPERATORS = {
@@ -16,6 +17,8 @@ _OPERATORS = {
     apsw.SQLITE_INDEX_CONSTRAINT_GT: ">",
     apsw.SQLITE_INDEX_CONSTRAINT_GE: ">=",
 }
+_LIMITS = (apsw.SQLITE_INDEX_CONSTRAINT_LIMIT, apsw.SQLITE_INDEX_CONSTRAINT_OFFSET)
+_MOST_NEWEST = 100_000
 _LAST_TRACKED = 63
 """SQLite has one bit for whether this column or any later one is used."""
 
@@ -62,9 +65,12 @@ class VirtualTable:
         for place, (at, condition) in enumerate(taken.items(), 1):
             info.set_aConstraintUsage_argvIndex(at, place)
             info.set_aConstraintUsage_omit(at, condition.is_exact)
+        limits = self._limits(info, taken) if plan.reads_values else []
+        for place, at in enumerate(limits, len(taken) + 1):
+            info.set_aConstraintUsage_argvIndex(at, place)
         if (choice := _Choice(tuple(taken.values()), used)) not in self.choices:
             self.choices.append(choice)
-        info.idxNum, info.idxStr = self.choices.index(choice), plan.text
+        info.idxNum, info.idxStr = self.choices.index(choice), plan.text + ", newest only" * bool(limits)
         info.estimatedCost, info.estimatedRows = float(plan.cost), max(1, int(plan.cost))
         return True
 
@@ -75,6 +81,15 @@ class VirtualTable:
         """The store outlives the table, and whoever opened it closes it."""
 
     Destroy = Disconnect
+
+    def _limits(self, info: apsw.IndexInfo, taken: dict[int, Condition]) -> list[int]:
+        """The numbers of LIMIT and OFFSET, if the query wants the newest of just the rows that we give."""
+        others = [at for at in range(info.nConstraint) if at not in taken or not taken[at].is_exact]
+        are_limits = all(info.get_aConstraint_op(at) in _LIMITS for at in others)
+        if not (are_limits and all(map(info.get_aConstraint_usable, others)) and info.nOrderBy):
+            return []
+        first = info.get_aOrderBy_iColumn(0)
+        return others if first >= 0 and self.columns[first].name == TIME and info.get_aOrderBy_desc(0) else []
 
     def _conditions(self, info: apsw.IndexInfo) -> tuple[dict[int, Condition], set[str]]:
         """Those that can be used now, by their number, and the hidden columns whose values come later."""
@@ -103,8 +118,14 @@ class Cursor:
     def Filter(self, number: int, _: str, values: Sequence[Any]) -> None:
         table = self._table
         conditions, used = table.choices[number]
-        ranges = ranges_of(list(zip(conditions, values, strict=True)), table.as_number)
-        self._batches = iter(()) if ranges is None else table.source.batches(ranges, used)
+        ranges = ranges_of(list(zip(conditions, values, strict=False)), table.as_number)
+        limits = values[len(conditions) :]
+        if ranges is None:
+            self._batches = iter(())
+        elif limits and all(type(limit) is int and 0 <= limit <= _MOST_NEWEST for limit in limits):
+            self._batches = newest_batches(table.source, ranges, used, sum(limits))
+        else:
+            self._batches = table.source.batches(ranges, used)
         self._next_batch()
 
     def Eof(self) -> bool:

@@ -31,7 +31,7 @@ class TypedSource:
             how = f"by the index on {', '.join(route.columns)}"
         else:
             how = "by key" if route.narrowed else reading.without_keys(offered)
-        return Plan(reading.described(how, narrowed, set(known), used), rows.cost(route), narrowed.keys())
+        return reading.plan(how, rows.cost(route), narrowed, not used <= set(known))
 
     def batches(self, ranges: Mapping[str, Range], used: Set[str]) -> Iterator[Batch]:
         return reading.batches(self._rows().search(ranges), ranges, used)

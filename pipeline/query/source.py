@@ -43,13 +43,14 @@ class RequestsSource:
         narrowed = {c: how for c, how in offered.items() if c in known and (c, how) != ("key", "range")}
         how = "by key" if route == "key" else f"by the index on {route}"
         how = how if route else reading.without_keys(offered)
-        text = f"{reading.described(how, narrowed, known, used)}, in each partition"
-        if route in self._indexed and (count := sum(copy.entries is None for copy in self._copies)):
-            text += f"; {count} of {len(self._copies)} read all values, as their index is not whole yet"
         cost = (
             10**7 if route is None else 1 if route == "key" else 100 if offered[route] == "equal" else 10**6
         )
-        return Plan(text, cost, narrowed.keys())
+        plan = reading.plan(how, cost, narrowed, not used <= known)
+        text = f"{plan.text}, in each partition"
+        if route in self._indexed and (count := sum(copy.entries is None for copy in self._copies)):
+            text += f"; {count} of {len(self._copies)} read all values, as their index is not whole yet"
+        return plan._replace(text=text)
 
     def batches(self, ranges: Mapping[str, Range], used: Set[str]) -> Iterator[Batch]:
         route, decode = self._route(shape_of(ranges)), self._decoder(frozenset(used))

@@ -32,6 +32,7 @@ class Queries:
         a, b = self._column("a"), self._column("a")
         where = self._where("a", depth=2)
         join = dice.choice(["JOIN", "LEFT JOIN", "FULL JOIN"])
+        limit = dice.choice(["1", "3", "0", "-1", "2 OFFSET 2", "2 OFFSET -1"])
         query = dice.choice(
             [
                 f"SELECT * FROM {table} a WHERE {where}",
@@ -39,6 +40,7 @@ class Queries:
                 f"SELECT count(*) FROM {table} a WHERE {where}",
                 f"SELECT {a}, count(*), min({b}) FROM {table} a WHERE {where} GROUP BY 1",
                 f"SELECT {a}, {b} FROM {table} a WHERE {where} ORDER BY 1 DESC, 2 LIMIT 3",
+                f"SELECT time_ms, {b} FROM {table} a WHERE {where} ORDER BY 1 DESC, 2 LIMIT {limit}",
                 f"SELECT {b}, {self._column('b')} FROM {table} a {join} {table} b "
                 f"ON {a} = {self._column('b')} WHERE {where}",
             ]

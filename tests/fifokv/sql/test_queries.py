@@ -1,3 +1,4 @@
+import heapq
 import sys
 from datetime import timedelta
 
@@ -6,6 +7,7 @@ import pytest
 import fifokv
 import fifokv.sql
 from fifokv import typed
+from fifokv.sql import newest
 from tests.fifokv.sql.spying import values_read
 
 TTL = timedelta(milliseconds=1000)
@@ -16,9 +18,7 @@ def store(memory_path):
     with fifokv.open(memory_path, buffer_bytes=2**20) as opened:
         columns = {"id": int, "user": str, "body": str}
         table = typed.table(opened, "events", columns, key="id", index=["user"], ttl=TTL, own_clock=True)
-        table.put_many(
-            {"id": n, "user": str(n % 50), "body": f"b{n}", "time_ms": 999 - n} for n in range(1000)
-        )
+        table.put_many({"id": n, "user": str(n % 50), "body": f"b{n}", "time_ms": n} for n in range(1000))
         yield opened
 
 
@@ -42,7 +42,7 @@ def database(store):
         ("min(body) FROM events WHERE user = '7'", "b107", 20, "by the index on user (user =), reads values"),
         ("body FROM events WHERE id = '5'", "b5", 1, "by key (id =), reads values"),
         ("body FROM events WHERE id % 1000 = 500", "b500", 9, "all keys, reads values"),
-        ("body FROM events ORDER BY time_ms DESC LIMIT 1", "b0", 9, "all keys, reads values"),
+        ("body FROM events ORDER BY time_ms DESC LIMIT 1", "b999", 1, "all keys, reads values, newest only"),
     ],
 )
 def test_query_reads_only_the_values_it_needs_and_explain_says_how(
@@ -58,7 +58,19 @@ def test_rows_that_expire_during_a_scan_are_left_out_whole(store, database):
     rows = database.execute("SELECT id, body FROM events")
     first = rows.fetchone()
     store.table("events").set_clock(1900)
-    assert [first, *rows] == [(n, f"b{n}") for n in range(100)]
+    read_ahead = range(8)
+    assert [first, *rows] == [(n, f"b{n}") for n in (*read_ahead, *range(900, 1000))]
+
+
+def test_newest_rows_are_made_up_when_one_goes_during_the_query(store, database, monkeypatch):
+    def then_delete(*given):
+        found = heapq.nlargest(*given)
+        typed.table(store, "events").delete(999)
+        return found
+
+    monkeypatch.setattr(newest, "nlargest", then_delete)
+    rows = database.execute("SELECT body FROM events ORDER BY time_ms DESC LIMIT 2").fetchall()
+    assert rows == [("b998",), ("b997",)]
 
 
 def test_result_names_its_columns_even_with_no_rows(database):

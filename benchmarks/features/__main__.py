@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks.features import backfills, commands, operations, scans, service, tfrecords, typed_tables
+from benchmarks.features import backfills, commands, operations, port, scans, service, tfrecords, typed_tables
 from benchmarks.features.contest import Contest, Result, hold
 from benchmarks.join import report
 from benchmarks.join.measure import Failed
@@ -22,11 +22,11 @@ Suite = Callable[[int, Path], Iterator[Contest]]
 
 SUITES: dict[str, Suite] = {
     name: suite
-    for part in (backfills, commands, operations, scans, service, tfrecords, typed_tables)
+    for part in (backfills, commands, operations, port, scans, service, tfrecords, typed_tables)
     for name, suite in part.SUITES.items()
 }
 _SCALES = (1, 10)
-_NEEDED_BYTES = 2 * 2**30
+_NEEDED_BYTES = 4 * 2**30
 
 
 def parser() -> argparse.ArgumentParser:
@@ -80,14 +80,20 @@ def main() -> None:
     if service.SUITES.keys() & names and (reason := maven.missing_tools()):
         print(f"Leaving out {', '.join(service.SUITES)}, as Kafka cannot run: {reason}.", file=sys.stderr)
         names = [name for name in names if name not in service.SUITES]
+    if port.SUITES.keys() & names and (reason := port.missing_tools()):
+        print(f"Leaving out {', '.join(port.SUITES)}: {reason}.", file=sys.stderr)
+        names = [name for name in names if name not in port.SUITES]
     if shutil.disk_usage(tempfile.gettempdir()).free < _NEEDED_BYTES:
-        sys.exit(f"{tempfile.gettempdir()} has under 2 GiB free. Set TMPDIR to a folder with more.")
+        sys.exit(f"{tempfile.gettempdir()} has under 4 GiB free. Set TMPDIR to a folder with more.")
     for package in ("fifokv", "pipeline", "jobs", "benchmarks"):  # As installing them does.
         compileall.compile_dir(Path(__file__).parents[2] / package, quiet=1)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it cleans up, as on Ctrl-C.
     with tempfile.TemporaryDirectory(prefix="fifojoin-bench-") as scratch, service.servers:
         results, failed = run(names, 1 if options.quick else 3, Path(scratch))
     print(table(results))
+    for result in {result.feature: result for result in results if result.ours.memory_bytes}.values():
+        ours, theirs = (cost.memory_bytes // 2**20 for cost in (result.ours, result.baseline))
+        print(f"{result.feature}: {ours:,} MiB of memory at most; {result.baseline_name}: {theirs:,} MiB")
     report.save(path := report.results_path("features"), {"results": [asdict(result) for result in results]})
     print(f"Wrote {path}")
     if failed:

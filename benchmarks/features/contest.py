@@ -21,6 +21,8 @@ class Contestant:
     run: Callable[[Path], Any]  # the only part that is timed
     check: Callable[[Path, Any], None]  # takes what `run` returned, and raises Failed
     prepare: Callable[[Path], object] = lambda folder: None
+    # Where the contestant is a server that `prepare` starts: its CPU seconds and its peak memory so far.
+    usage: Callable[[], tuple[float, int]] = lambda: (0, 0)
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Contest:
 class Cost:
     seconds: float
     cpu_s: float
+    memory_bytes: int  # of a server; otherwise 0
 
 
 @dataclass(frozen=True)
@@ -101,9 +104,10 @@ def _trial(contestant: Contestant, scratch: Path) -> Cost:
     with tempfile.TemporaryDirectory(dir=scratch) as name:
         folder = Path(name)
         contestant.prepare(folder)
-        cpu_s, started = _cpu_seconds(), time.perf_counter()
+        cpu_s, started = _cpu_seconds() + contestant.usage()[0], time.perf_counter()
         result = contestant.run(folder)
-        cost = Cost(time.perf_counter() - started, _cpu_seconds() - cpu_s)
+        seconds, (server_cpu_s, memory_bytes) = time.perf_counter() - started, contestant.usage()
+        cost = Cost(seconds, _cpu_seconds() + server_cpu_s - cpu_s, memory_bytes)
         contestant.check(folder, result)
     return cost
 
@@ -115,4 +119,5 @@ def _cpu_seconds() -> float:
 
 
 def _median(costs: Sequence[Cost]) -> Cost:
-    return Cost(statistics.median(c.seconds for c in costs), statistics.median(c.cpu_s for c in costs))
+    seconds, cpu_s = statistics.median(c.seconds for c in costs), statistics.median(c.cpu_s for c in costs)
+    return Cost(seconds, cpu_s, max(c.memory_bytes for c in costs))

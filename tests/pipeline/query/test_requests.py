@@ -9,6 +9,8 @@ import apsw
 import pytest
 
 import fifokv
+from benchmarks.features.spellings import encoder
+from benchmarks.features.traffic import Traffic
 from pipeline.errors import UsageError
 from pipeline.model import Record
 from pipeline.query import connect, index, view
@@ -211,6 +213,17 @@ def test_fields_of_examples_and_binary_keys(rig):
     assert ask(job, "SELECT * FROM requests WHERE user = 7 AND key = x'ff'") == [
         (b"\xff", T, 0, 0, "[1,2]", "\\xff", "7", value)
     ]
+
+
+@pytest.mark.parametrize("record_format", ["sequence_example", "avro", "protobuf"])
+def test_fields_of_other_formats(rig, tmp_path, record_format):
+    encode, settings = encoder(record_format, tmp_path)
+    job = rig(features=settings | {"key": "request_id", "fields": {"age": "int"}}, store=INDEXED)
+    request = Traffic(1).requests[0]
+    job.now_ms = request["ts"]
+    job.claim({"features": [Record(0, None, None, encode(request))], "actions": []})
+    found = ask(job, "SELECT key, age FROM requests WHERE user = ?", request["user"])
+    assert found == [(request["request_id"], request["age"])]
 
 
 def test_random_queries_agree_with_plain_sqlite_across_expiry_and_restarts(rig):

@@ -96,7 +96,9 @@ def take_both(
     from_ms: int | None = None,
 ) -> dict[Side, Sample[T]]:
     """Where one log starts long before the other, its sample is taken again from where both have begun."""
-    samples = {side: take(sources[side], reads[side], limits[side], from_ms) for side in SIDES}
+    # Actions first. Of live logs, those that came while the features were read would seem to lack a request.
+    actions, features = (take(sources[side], reads[side], limits[side], from_ms) for side in SIDES[::-1])
+    samples: dict[Side, Sample[T]] = {"features": features, "actions": actions}
     for side, other in (SIDES, SIDES[::-1]):
         own_ms, other_ms = samples[side].times_ms, samples[other].times_ms
         if samples[side].end_ms is not None and own_ms and other_ms:

@@ -103,19 +103,18 @@ class Actions:
         self, position: Position, key: bytes, from_ms: int, through_ms: int
     ) -> Iterator[tuple[Action, int]]:
         """The key's actions in this time range, and some around it, with their offsets."""
-        for bucket in self._actions.buckets(from_ms, through_ms):
-            prefix = bucket + _sized(key)
-            yield from self._read(position, key, prefix, prefix + b"\xff")
+        start = _sized(key)
+        ranges = [(at + start, at + start + b"\xff") for at in self._actions.buckets(from_ms, through_ms)]
+        return self._read(position, key, ranges)
 
     def of_subject(
         self, position: Position, key: bytes, item: bytes, types: Iterable[int], from_ms: int, through_ms: int
     ) -> Iterator[tuple[Action, int]]:
         """The subject's actions of these types in exactly this time range, with their offsets."""
         start, end = pack_stamp(from_ms, 0), pack_stamp(through_ms + 1, 0)
-        for action_type in types:
-            for bucket in self._actions.buckets(from_ms, through_ms):
-                place = self._place(bucket, key, item, action_type)
-                yield from self._read(position, key, place + start, place + end)
+        buckets = self._actions.buckets(from_ms, through_ms)
+        places = (self._place(bucket, key, item, action_type) for action_type in types for bucket in buckets)
+        return self._read(position, key, ((place + start, place + end) for place in places))
 
     def take_waiting(
         self, position: Position, before_ms: int, limit: int
@@ -135,9 +134,11 @@ class Actions:
     def _place(bucket: bytes, key: bytes, item: bytes, action_type: int) -> bytes:
         return bucket + _sized(key) + _sized(item) + action_type.to_bytes(2, "big")
 
-    def _read(self, position: Position, key: bytes, start: bytes, end: bytes) -> Iterator[tuple[Action, int]]:
+    def _read(
+        self, position: Position, key: bytes, ranges: Iterable[tuple[bytes, bytes]]
+    ) -> Iterator[tuple[Action, int]]:
         counts = position.actions.counts
-        for row_key, row in self._rows.scan(start, end):
+        for row_key, row in self._rows.scan_each(ranges):
             time_ms, offset = unpack_stamp(row_key)
             if counts(offset):
                 item, action_type, values, fields = _decode_action(row)

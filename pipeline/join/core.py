@@ -28,7 +28,10 @@ def _ahead(time_ms: int) -> Unusable:
 
 
 def clock_reading(time_ms: int, record: Record, now_ms: int) -> int:
-    return min(time_ms, record.timestamp_ms or time_ms, now_ms)
+    """The least of the three times. It runs for every record, and `min` takes twice as long."""
+    if (stamp_ms := record.timestamp_ms) and stamp_ms < time_ms:
+        time_ms = stamp_ms
+    return time_ms if time_ms < now_ms else now_ms
 
 
 def witness_of(action: Action | int | None, record: Record, now_ms: int) -> tuple[bytes, int] | None:

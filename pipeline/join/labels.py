@@ -1,5 +1,8 @@
 """From a subject's actions to its labels, and which negatives are kept."""
 
+from collections.abc import Iterable
+from math import ceil
+
 from xxhash import xxh3_64_intdigest
 
 from pipeline.job import Job
@@ -7,9 +10,14 @@ from pipeline.join.rows import Stamp
 from pipeline.model import Action, Subject
 
 
-def is_sampled(key: bytes, item: bytes, rate: float) -> bool:
+def sampled(key: bytes, items: Iterable[bytes], rate: float) -> list[bytes]:
     """Depends on the ids alone, so that every run agrees."""
-    return xxh3_64_intdigest(key + b"\0" + item) < rate * 2**64
+    prefix, bound = key + b"\0", ceil(rate * 2**64)
+    return [item for item in items if xxh3_64_intdigest(prefix + item) < bound]
+
+
+def is_sampled(key: bytes, item: bytes, rate: float) -> bool:
+    return rate == 1 or bool(sampled(key, (item,), rate))
 
 
 class Tally:

@@ -80,7 +80,7 @@ class Requests:
             offsets.append(stamp[1])
         if items:
             self._table.put_many(items, times_ms=times_ms, tags=offsets)
-            self._largest_bytes = max(self._largest_bytes, *(len(value) for _, value in items))
+            self._largest_bytes = max(self._largest_bytes, *[len(value) for _, value in items])
         if reused:
             self._any_reused = True
             self._rows.write(self._reused.note(reused))

@@ -7,7 +7,7 @@ Each kind leads with a time, or with the start of a time bucket, so old rows go 
 
 import struct
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import cast
 
@@ -95,13 +95,21 @@ class RowStore:
             return cast("list[bytes | None]", self._db.get(keys))  # type: ignore[arg-type]
 
     def scan(self, start: bytes, end: bytes) -> Iterator[Row]:
+        return self.scan_each([(start, end)])
+
+    def scan_each(self, ranges: Iterable[tuple[bytes, bytes]]) -> Iterator[Row]:
+        """With one cursor, as making one costs more than a short scan."""
         cursor = self._db.iter()
-        cursor.seek(start)
-        while cursor.valid() and (key := cursor.key()) < end:
-            yield key, cursor.value()
-            cursor.next()
-        with _translated():
-            cursor.status()
+        for start, end in ranges:
+            cursor.seek(start)
+            while cursor.valid():
+                if (key := cursor.key()) >= end:
+                    break
+                yield key, cursor.value()
+                cursor.next()
+            else:
+                with _translated():
+                    cursor.status()
 
     def write(self, rows: Sequence[Row]) -> None:
         if rows:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from pipeline.job import Job
 from pipeline.join.actions import Actions
-from pipeline.join.labels import Tally, is_sampled
+from pipeline.join.labels import Tally, is_sampled, sampled
 from pipeline.join.position import Position
 from pipeline.join.requests import Requests
 from pipeline.join.rows import Stamp
@@ -210,19 +210,20 @@ class Window:
         """The subjects to write at the close, after exposure and sampling."""
         job, counts, nothing = self._context.job, self._context.position.counts, self._context.no_actions
         rate = job.join.negative_rate
-        shown = [
-            (item, t) for item in self._items() if (t := tallies.get(item, nothing)).positive or t.exposed
-        ]
+        shown = self._items()
+        if not nothing.exposed:
+            shown = [item for item in shown if (t := tallies.get(item)) and (t.positive or t.exposed)]
+        positives = {item for item, tally in tallies.items() if tally.positive} if tallies else ()
         if job.output.listwise:  # A list is kept or left out whole.
-            positive = any(tally.positive for _, tally in shown)
-            kept = positive or is_sampled(self._key, b"", rate)
-            chosen = [tally.subject(item, 1.0 if positive else 1 / rate) for item, tally in shown if kept]
+            kept = shown if positives or is_sampled(self._key, b"", rate) else ()
+            positives = set(kept) if positives else ()
         else:
-            chosen = [
-                tally.subject(item, 1.0 if tally.positive else 1 / rate)
-                for item, tally in shown
-                if tally.positive or is_sampled(self._key, item, rate)
-            ]
+            kept = shown if rate == 1 else sampled(self._key, shown, rate)
+            if positives:
+                kept = list(filter({*kept, *positives}.__contains__, shown))
+        chosen = [
+            tallies.get(item, nothing).subject(item, 1.0 if item in positives else 1 / rate) for item in kept
+        ]
         counts["subjects.sampled_out"] += len(shown) - len(chosen)
         return chosen
 

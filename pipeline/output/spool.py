@@ -9,11 +9,13 @@ from pathlib import Path
 from isal import igzip
 
 from fifokv.disk import PAGE, Disk, whole_pages
+from fifokv.scratch import in_huge_pages
 
 
 class _Pages(threading.local):
     def __init__(self) -> None:
-        self.memory = mmap.mmap(-1, 4 * 2**20, flags=mmap.MAP_PRIVATE)
+        # More than staging hands over at once, so that a batch is one write.
+        self.memory = in_huge_pages(mmap.mmap(-1, 6 * 2**20, flags=mmap.MAP_PRIVATE))
 
 
 _pages = _Pages()
@@ -34,13 +36,14 @@ class SpooledFile:
         memory.seek(0)
         with closing(Disk().open(self.path, "write" if self.size_bytes else "create", direct=True)) as file:
             rest: bytes | memoryview
+            room = len(memory)
             for rest in (self._tail, *pieces):
-                while len(rest) > (room := len(memory) - memory.tell()):
+                while len(rest) > room:
                     memory.write(memoryview(rest)[:room])
                     file.write(offset, [memoryview(memory)])
                     memory.seek(0)
-                    offset, rest = offset + len(memory), memoryview(rest)[room:]
-                memory.write(rest)
+                    offset, rest, room = offset + len(memory), memoryview(rest)[room:], len(memory)
+                room -= memory.write(rest)
             size = memory.tell()
             file.write(offset, [memoryview(memory)[: whole_pages(size)]])
         self._tail, self.size_bytes = memory[size - size % PAGE : size], offset + size

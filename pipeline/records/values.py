@@ -14,6 +14,7 @@ from pipeline.records.limits import MAX_ID_BYTES
 FLOAT32_OVERFLOW = 2.0**128 - 2.0**103
 
 _BOOLEANS = {"true": 1, "false": 0}
+_decode_json = msgspec.json.Decoder().decode
 
 
 def shown(value: object) -> str:
@@ -23,6 +24,8 @@ def shown(value: object) -> str:
 
 def as_id(value: Any, name: str) -> bytes:
     """`name` says where the value came from, for the error."""
+    if type(value) is bytes and 0 < len(value) <= MAX_ID_BYTES:
+        return value
     try:
         text = as_text(value)
     except Unusable as error:
@@ -86,7 +89,7 @@ def are_numbers(texts: list[msgspec.Raw]) -> bool:
 def decoded(text: msgspec.Raw) -> Any:
     try:
         try:
-            return msgspec.json.decode(text)
+            return _decode_json(text)
         except msgspec.DecodeError:  # It refuses a number that is out of range.
             return json.loads(bytes(text))
     except (ValueError, RecursionError) as error:

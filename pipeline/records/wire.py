@@ -79,7 +79,7 @@ def entry_prefixes(name: str) -> Prefixes:
 
 def encode_string(value: Any) -> bytes:
     if type(value) is not list:
-        text = as_text(value)
+        text = value if type(value) is bytes else as_text(value)
         return _ONE_BYTES[len(text)] + text
     try:
         return _BYTES_LIST.wrap(TextList(value=value).SerializeToString())
@@ -89,7 +89,7 @@ def encode_string(value: Any) -> bytes:
 
 def encode_int(value: Any) -> bytes:
     if type(value) is not list:
-        number = as_int(value)
+        number = value if type(value) is int and 0 <= value < 2**63 else as_int(value)
         if 0 <= number < len(_SMALL_INTS):
             return _SMALL_INTS[number]
         return _PACKED_INTS.wrap(varint(number % 2**64))

@@ -50,8 +50,8 @@ groups:
             as {{ $labels.reason }}.
           action: >-
             `fifojoin rejects JOB` lists them with their errors. For invalid and too_large, mend the logger or
-            the job file. For late, raise grace. For no_features, look for missing feature records or a
-            changed key.
+            the job file, and `fifojoin replay JOB` recovers the examples. For late, raise grace. For
+            no_features, look for missing feature records or a changed key.
 
   - name: fifojoin-service
     rules:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import shutil
 from contextlib import closing
 
@@ -78,6 +79,14 @@ def test_every_query_of_the_dashboard_returns_numbers(server):
         print("No data:", empty)
     eventually(lambda: min(server.values("name:fifojoin_join:ratio_rate5m"), default=0) > 0.8, 120)
     eventually(lambda: all(rule["health"] == "ok" for rule in server.rules().values()))
+
+
+def test_every_series_that_a_rule_selects_exists(server):
+    """A misspelt name or label would only keep an alert quiet."""
+    queries = " ".join(rule["query"] for rule in server.rules().values())
+    selectors = set(re.findall(r"(?<![\w:\"])(?:fifo|process_|name\w*:)[\w:]+(?:\{.*?\})?", queries))
+    assert len(selectors) > 20
+    assert [one for one in selectors if not server.values(f"last_over_time({one}[1h])")] == []
 
 
 def test_serve_profile_gives_redis_clients_the_record_of_an_example(stack):

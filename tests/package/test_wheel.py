@@ -67,6 +67,9 @@ BUCKET = {"endpoint": "http://127.0.0.1:1", "access_key_id": "dummy", "secret_ac
         ("faust", "fifojoin run JOB", {"actions": {"route": True}}),
         ("faust", "fifojoin route JOB", {"actions": {"route": True}}),
         ("sql", "fifokv sql . select", {}),
+        ("series", "fifokv load points --table points --format line log.proto", {}),
+        ("monitor", "fifojoin monitor JOB", {"monitor": {}}),
+        ("monitor", "fifojoin report JOB", {"monitor": {}}),
     ],
 )
 def test_missing_extra_names_its_install_command(installed, broker, tmp_path, extra, command, changes):

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import fifokv
+from fifokv.extras import missing_extra
 from fifokv.sql.errors import QueryError
 from fifokv.sql.plain import PlainSource
 from fifokv.sql.source import KINDS, Source
@@ -33,7 +34,7 @@ def connect_sources(sources: Mapping[str, Callable[[], Source]], cleanup: ExitSt
     try:
         from fifokv.sql.database import Database
     except ImportError as error:
-        raise fifokv.Error(f'SQL needs {error.name}. Install it with: pip install ".[sql]"') from None
+        raise fifokv.Error(f"{error}. {missing_extra('sql', 'SQL')}") from None
     return Database(sources, cleanup)
 
 

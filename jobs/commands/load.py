@@ -43,8 +43,8 @@ def load(
     ] = None,
 ) -> None:
     """Load time series. A bad line is reported, the rest is loaded, and the exit status is then 1."""
+    from pipeline.extras import needs_extra
     from pipeline.job.units import duration_ms
-    from pipeline.records.decoders.schemas import needs_extra
 
     try:
         kept = None if ttl is None else timedelta(milliseconds=duration_ms(ttl))

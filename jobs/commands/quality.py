@@ -25,7 +25,7 @@ def monitor(
     """Add the workers' summaries to the job's quality history, until stopped."""
     from jobs.faust_app import require_faust
     from jobs.run.logs import configure_logging
-    from pipeline.records.decoders.schemas import needs_extra
+    from pipeline.extras import needs_extra
 
     loaded, settings = _monitored(job, kafka=True)
     with needs_extra("monitor", "fifojoin monitor"):
@@ -47,8 +47,8 @@ def report(
     ] = "24h",
 ) -> None:
     """Write one HTML page of the quality history, with the slices that changed most on top."""
+    from pipeline.extras import needs_extra
     from pipeline.job.units import duration_ms
-    from pipeline.records.decoders.schemas import needs_extra
 
     try:
         last_ms = duration_ms(last)

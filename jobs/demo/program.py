@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+from fifokv.extras import install_command
 from jobs.demo.audit import audit
 from jobs.demo.folder import demo_folder
 from jobs.demo.joining import join_traffic
@@ -14,7 +15,7 @@ from jobs.demo.traffic import Scenario, Traffic
 from jobs.run.logs import configure_logging
 from jobs.run.supervisor import StopSignal
 from jobs.train.command import train
-from jobs.train.loading import INSTALL, has_tensorflow
+from jobs.train.loading import has_tensorflow
 from jobs.train.settings import Settings
 from pipeline.errors import Failure
 from pipeline.job import Job, load_job
@@ -33,7 +34,8 @@ def run_demo(folder: Path, requests: int) -> None:
         if has_tensorflow():
             _learn(job, stop)
         else:
-            _say(f"\nTo train a model on them:\n  {INSTALL}\n  {_command()} train {quoted} --stop-at-end")
+            install = install_command("train")
+            _say(f"\nTo train a model on them:\n  {install}\n  {_command()} train {quoted} --stop-at-end")
     _say(f"\nThe job file is {path}. To look at the examples:")
     _say(f"  {_command()} inspect {shlex.quote(str(folder / 'out'))}")
 

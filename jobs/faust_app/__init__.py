@@ -2,9 +2,10 @@
 
 from importlib.util import find_spec
 
+from fifokv.extras import missing_extra
 from pipeline.errors import Failure
 
 
 def require_faust(purpose: str) -> None:
     if not find_spec("faust"):
-        raise Failure(f'{purpose} needs the faust extra.\nInstall it with: pip install ".[faust]"')
+        raise Failure(missing_extra("faust", purpose))

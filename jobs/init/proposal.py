@@ -65,7 +65,7 @@ class Proposal:
         if self.needs_routing:
             doubts.append(
                 "Requests and their actions are in different partitions, so the job routes the actions. "
-                'That needs pip install ".[faust]".'
+                "That needs the faust extra."
             )
         return doubts
 

@@ -20,8 +20,8 @@ from jobs.run.supervisor import StopSignal
 from jobs.sampling.sources import reaching_kafka
 from jobs.serve.flags import PutWish, TableWish
 from pipeline.errors import Failure, UsageError
+from pipeline.extras import needs_extra
 from pipeline.metrics.server import Health, serve_registry
-from pipeline.records.decoders.schemas import needs_extra
 from pipeline.replica.checkpoint import METADATA_KEY
 from pipeline.replica.replica import Replica
 from pipeline.worker.tuning import tune_process

@@ -6,9 +6,8 @@ import os
 import sys
 import tempfile
 
+from fifokv.extras import missing_extra
 from pipeline.errors import Failure
-
-INSTALL = 'pip install ".[train]"'
 
 
 def has_tensorflow() -> bool:
@@ -17,7 +16,7 @@ def has_tensorflow() -> bool:
 
 def require_tensorflow() -> None:
     if not has_tensorflow():
-        raise Failure(f"Training needs TensorFlow.\nInstall it with: {INSTALL}")
+        raise Failure(missing_extra("train", "Training"))
 
 
 def load_tensorflow() -> None:

@@ -7,6 +7,7 @@ from typing import IO, Any
 
 import msgspec
 
+from fifokv.extras import missing_extra
 from pipeline.errors import Failure, UsageError
 from pipeline.files.columns import Column, Selection, Wanted, select
 from pipeline.files.rows import Rows
@@ -16,7 +17,7 @@ try:
     import pyarrow.compute as pc
     import pyarrow.parquet as pq
 except ImportError as error:
-    raise UsageError('Parquet needs the parquet extra.\nInstall it with: pip install ".[parquet]"') from error
+    raise UsageError(missing_extra("parquet", "Parquet")) from error
 
 _BATCH_BYTES = 2 * 2**20
 _BATCH_ROWS = 4096

@@ -6,6 +6,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+from fifokv.extras import missing_extra
 from pipeline.errors import Failure, UsageError
 from pipeline.output.bucket import STAGING
 
@@ -13,7 +14,7 @@ try:
     from obstore import exceptions
     from obstore.store import S3Store
 except ImportError as error:
-    raise Failure('Output to S3 needs the s3 extra.\nInstall it with: pip install ".[s3]"') from error
+    raise Failure(missing_extra("s3", "Output to S3")) from error
 
 _PART_BYTES = 8 * 2**20
 

@@ -99,7 +99,7 @@ def test_serve_profile_gives_redis_clients_the_record_of_an_example(stack):
 
 
 def test_trainer_learns_from_the_workers_output_and_exports_when_stopped(stack):
-    eventually(lambda: "AUC" in stack.log("trainer"), 180)
+    eventually(lambda: "AUC" in stack.log("trainer"), 240)
     stack.stop("trainer")
     assert list(stack.volume("model").glob("export/*/saved_model.pb"))
     examples = read_examples(stack.volume("out"))

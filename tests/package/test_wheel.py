@@ -2,6 +2,7 @@ import tomllib
 
 import pytest
 
+import fifokv
 from tests.output import toml
 from tests.package.conftest import ROOT
 from tests.service import Service, now_ms
@@ -15,7 +16,7 @@ def test_base_install_runs_the_demo_and_says_how_to_get_tensorflow(installed):
     done = installed.run("fifojoin", "demo", "--requests", "1000")
     assert (done.returncode, done.stderr) == (0, "")
     assert "All counts agree" in done.stdout
-    assert 'pip install ".[train]"' in done.stdout
+    assert 'pip install "fifojoin[train]"' in done.stdout
 
 
 def test_base_install_runs_a_job_on_kafka(installed, broker, tmp_path):
@@ -66,7 +67,7 @@ BUCKET = {"endpoint": "http://127.0.0.1:1", "access_key_id": "dummy", "secret_ac
         ("registry", "fifojoin run JOB", REGISTRY),
         ("faust", "fifojoin run JOB", {"actions": {"route": True}}),
         ("faust", "fifojoin route JOB", {"actions": {"route": True}}),
-        ("sql", "fifokv sql . select", {}),
+        ("sql", "fifokv sql store select", {}),
         ("series", "fifokv load points --table points --format line log.proto", {}),
         ("monitor", "fifojoin monitor JOB", {"monitor": {}}),
         ("monitor", "fifojoin report JOB", {"monitor": {}}),
@@ -79,8 +80,9 @@ def test_missing_extra_names_its_install_command(installed, broker, tmp_path, ex
     (installed.folder / "JOB").write_text(toml(service.settings | job))
     (installed.folder / "log.parquet").write_bytes(b"PAR1")
     (installed.folder / "log.proto").write_text('syntax = "proto3"; message Log { string key = 1; }')
+    fifokv.open(installed.folder / "store").close()
     done = installed.run(*command.split())
     assert done.returncode in (1, 2)
-    assert f'pip install ".[{extra}]"' in done.stderr
+    assert f'{installed.bin}/python -m pip install "fifojoin[{extra}]"' in done.stderr
     assert "Traceback" not in done.stderr
     assert extra in PROJECT["optional-dependencies"]

@@ -2,10 +2,10 @@
 
 from functools import partial
 
+from pipeline.extras import needs_extra
 from pipeline.job import Job, Log
 from pipeline.records.decoders.example import example_decoder
 from pipeline.records.decoders.json import json_decoder
-from pipeline.records.decoders.schemas import needs_extra
 from pipeline.records.fields import DecoderFactory
 
 

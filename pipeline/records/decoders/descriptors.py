@@ -13,8 +13,8 @@ from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSe
 from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError
 
+from pipeline.extras import needs_extra
 from pipeline.records.decoders.registry import Registered
-from pipeline.records.decoders.schemas import needs_extra
 
 # Schemas import these without listing them, so they come from the Python packages that ship them.
 _BUILT_IN = {"google/": "google.", "confluent/": "confluent_kafka.schema_registry.confluent."}

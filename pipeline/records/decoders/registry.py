@@ -9,9 +9,10 @@ from typing import Any, Generic, TypeVar
 from msgspec import Struct
 
 from pipeline.errors import Failure, UsageError
+from pipeline.extras import needs_extra
 from pipeline.job import Job, Log
 from pipeline.model import Unusable
-from pipeline.records.decoders.schemas import needs_extra, schema_error
+from pipeline.records.decoders.schemas import schema_error
 
 Compiled = TypeVar("Compiled")
 

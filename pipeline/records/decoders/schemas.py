@@ -1,18 +1,7 @@
-"""Errors for what Avro and Protobuf need before they can read: an extra, and a schema."""
+"""Errors for the schema that Avro and Protobuf need before they can read."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-from pipeline.errors import Failure, UsageError
+from pipeline.errors import UsageError
 from pipeline.job import Job, Log
-
-
-@contextmanager
-def needs_extra(extra: str, purpose: str) -> Iterator[None]:
-    try:
-        yield
-    except ImportError as error:
-        raise Failure(f'{purpose} needs {error.name}. Install it with: pip install ".[{extra}]"') from None
 
 
 def schema_error(job: Job, log: Log, key: str, problem: str) -> UsageError:

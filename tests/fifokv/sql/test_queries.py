@@ -121,5 +121,5 @@ def test_odd_names_stay_names_and_a_table_that_cannot_be_read_spoils_no_other(st
 def test_missing_extra_is_named(store, monkeypatch):
     monkeypatch.delitem(sys.modules, "fifokv.sql.database", raising=False)
     monkeypatch.setitem(sys.modules, "apsw", None)
-    with pytest.raises(fifokv.Error, match=r"SQL needs apsw.*\[sql\]"):
+    with pytest.raises(fifokv.Error, match=r"SQL needs the sql extra.\n.*\[sql\]"):
         fifokv.sql.connect(store)

@@ -21,7 +21,7 @@ def test_demo_joins_without_tensorflow_and_trains_with_it_in_the_same_folder(tmp
     first = without_tensorflow("demo", folder, "--requests", "1000")
     assert (first.returncode, first.stderr) == (0, "")
     assert "All counts agree" in first.stdout
-    assert 'pip install ".[train]"' in first.stdout
+    assert 'pip install "fifojoin[train]"' in first.stdout
     assert f"fifojoin train '{folder}/job.toml' --stop-at-end" in first.stdout
     (folder / "notes.txt").write_text("mine")
 

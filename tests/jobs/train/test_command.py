@@ -17,10 +17,8 @@ def job_with_no_output(folder):
 
 def test_missing_tensorflow_names_the_extra(tmp_path):
     done = without_tensorflow("train", job_with_no_output(tmp_path))
-    assert (done.returncode, done.stderr) == (
-        1,
-        'Training needs TensorFlow.\nInstall it with: pip install ".[train]"\n',
-    )
+    assert done.returncode == 1
+    assert re.fullmatch(r'Training needs the train extra.\n.* pip install "fifojoin\[train\]"\n', done.stderr)
 
 
 def test_stopping_at_the_end_of_no_output_says_how_to_write_some(tmp_path):

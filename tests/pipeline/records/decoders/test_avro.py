@@ -99,7 +99,7 @@ def test_a_missing_schema_file_is_a_usage_error(tmp_path):
 def test_a_missing_extra_names_its_install_command(monkeypatch, registry, module, extra):
     monkeypatch.setitem(sys.modules, module, None)
     monkeypatch.delitem(sys.modules, "pipeline.records.decoders.avro", raising=False)
-    with pytest.raises(Failure, match=rf'pip install "\.\[{extra}\]"'):
+    with pytest.raises(Failure, match=rf'pip install "fifojoin\[{extra}\]"'):
         formats_of(SETTINGS, more=registry.settings)
 
 

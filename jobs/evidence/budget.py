@@ -3,7 +3,7 @@
 import time
 from math import inf
 
-_RECORD_BYTES = 256  # what handling a record costs, however small it is
+RECORD_BYTES = 256  # what handling a record costs, however small it is
 
 
 class Budget:
@@ -13,6 +13,6 @@ class Budget:
 
     def spend(self, size_bytes: int) -> bool:
         """Whether one more record of this size may be read."""
-        self._left_bytes -= size_bytes + _RECORD_BYTES
+        self._left_bytes -= size_bytes + RECORD_BYTES
         self.is_spent = self._left_bytes < 0 or time.monotonic() > self._deadline_s
         return not self.is_spent

@@ -5,13 +5,15 @@ from contextlib import closing
 from itertools import islice
 from statistics import median_low
 
+from jobs.evidence.budget import RECORD_BYTES
 from pipeline.job import Job
 from pipeline.kafka.cluster import Cluster
 from pipeline.kafka.sampler import Sampler
 from pipeline.model import Record
 from pipeline.records.identity import MAX_AHEAD_MS
 
-_NEAR_OFFSETS = 64  # Reading through a gap this small costs less than a seek.
+_SEEK_BYTES = 2**20  # what a seek fetches
+_NEAR_OFFSETS = 128
 _PROBED_RECORDS = 5  # so that one wrong date misleads no search
 
 
@@ -41,15 +43,19 @@ class Logs:
             return list(islice(records, count))
 
     def pick(self, topic: str, partition: int, offsets: Iterable[int]) -> Generator[Record, None, None]:
-        runs: list[list[int]] = []
-        for offset in sorted(offsets):
-            if not runs or offset - runs[-1][-1] > _NEAR_OFFSETS:
-                runs.append([])
-            runs[-1].append(offset)
-        for run in runs:
-            wanted = set(run)
-            with closing(self.read(topic, partition, run[0], run[-1] + 1)) as records:
-                yield from (record for record in records if record.offset in wanted)
+        """Those that Kafka has, in order. It reads through a gap where that costs less than a seek."""
+        wanted, count, size_bytes = sorted(offsets, reverse=True), 0, 0
+        while wanted:
+            with closing(self.read(topic, partition, wanted[-1], wanted[0] + 1)) as records:
+                for record in records:
+                    count, size_bytes = count + 1, size_bytes + len(record.value or b"") + RECORD_BYTES
+                    while wanted and wanted[-1] <= record.offset:
+                        if wanted.pop() == record.offset:
+                            yield record
+                    if wanted and (wanted[-1] - record.offset) * size_bytes / count > _SEEK_BYTES:
+                        break
+                else:
+                    return
 
     def written_at(self, topic: str, partition: int, time_ms: int) -> int:
         """The first offset whose Kafka timestamp is not before this time."""
@@ -65,7 +71,7 @@ class Logs:
     ) -> tuple[int, int]:
         """Offsets before and after this time, by the records' own times: a backlog's timestamps are later."""
         low, high = self.bounds(topic)[partition]
-        while high - low > 2 * _NEAR_OFFSETS:
+        while high - low > _NEAR_OFFSETS:
             middle = (low + high) // 2
             times_ms = map(time_of, self.first(topic, partition, middle, _PROBED_RECORDS))
             known_ms = [ms for ms in times_ms if ms is not None]

@@ -26,6 +26,11 @@ class Outcome(Struct, frozen=True):
     weight: float
 
 
+def key_of(example: bytes) -> bytes:
+    """Several times quicker than `outcomes_of`."""
+    return b"".join(SequenceExample.FromString(example).context.feature["join_key"].bytes_list.value[:1])
+
+
 def outcomes_of(job: Job, example: bytes) -> list[Outcome]:
     parsed = SequenceExample.FromString(example)
     context, lists = parsed.context.feature, parsed.feature_lists.feature_list

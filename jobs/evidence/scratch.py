@@ -5,6 +5,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from msgspec.structs import replace
+
 import fifokv
 from pipeline.errors import Failure
 from pipeline.job import Job
@@ -18,6 +20,7 @@ from pipeline.worker.local import LocalStore
 @contextmanager
 def scratch_store(job: Job) -> Iterator[LocalStore]:
     """No checkpoint is ever saved in it, so each `open` starts empty."""
+    job = replace(job, store=replace(job.store, index=()))
     with TemporaryDirectory(prefix="fifojoin-") as folder:
         try:
             with closing(LocalStore(job, Path(folder), buffer_bytes=4 * 2**20)) as store:

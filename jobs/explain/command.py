@@ -102,7 +102,7 @@ def _tell_of_replay(story: Story, job: Job, key: bytes, seconds: float) -> None:
     with closing(Traces(replayed, last_entries(replayed), key, seconds)) as traces:
         if sightings := traces.examples(None, near_ms, None):
             story.examples += [shown(job, *sighting) for sighting in sightings]
-            story.verdict = [*verdict(job, story), "`fifojoin replay` has written for it since."]
+            story.verdict = [*verdict(job, story), "`fifojoin replay` has written for it since the reject."]
 
 
 def _limits_of_search(search: Search, story: Story) -> Iterator[str]:

@@ -37,7 +37,7 @@ def find_hints(job: Job, entries: Entries, key: bytes) -> Hints:
 
 def _requests(folder: Path, key: bytes) -> Iterator[tuple[int, int, int]]:
     with fifokv.open(folder / "features", read_only=True) as store:
-        for name in store.table_names():
+        for name in filter(str.isdigit, store.table_names()):  # The others are indexes.
             table = store.table(name)
             # A request whose key an earlier one holds is stored under the key, 0xff and its offset.
             reused = [stamp for _, stamp in table.scan_stamps(key + b"\xff")]
@@ -47,11 +47,10 @@ def _requests(folder: Path, key: bytes) -> Iterator[tuple[int, int, int]]:
 def _actions(
     job: Job, folder: Path, entries: Entries, key: bytes, times_ms: set[int]
 ) -> Iterator[tuple[int, int]]:
-    reach_ms = job.store.ttl_ms + job.join.early_ms + job.join.grace_ms
     with closing(RowStore(folder / "rows", read_only=True)) as rows:
         for partition, entry in entries.items():
             position = entry.position
             if position.actions.newest_ms != NEVER and (actions := stored_actions(job, rows, entry)):
                 for time_ms in times_ms or [position.actions.newest_ms]:
-                    found = actions.of_key(position, key, time_ms - reach_ms, time_ms + reach_ms)
+                    found = actions.of_key(position, key, time_ms - job.kept_ms, time_ms + job.kept_ms)
                     yield from ((partition, offset) for _, offset in found)

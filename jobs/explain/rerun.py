@@ -68,14 +68,13 @@ class Rerun:
 
     def run(self, features: Sequence[Found], actions: Sequence[Found]) -> "Rerun":
         """First what the last commit covers. Then the rest, as if nothing more were to come."""
-        records, committed, rules = [*features, *actions], self._committed, self._job.join
+        records, committed = [*features, *actions], self._committed
         for found in filter(self.is_committed, records):
             self._feed(found)
         for request in filter(self.has_closed, self.requests):
             self._close(request)
-        kept_ms = self._job.store.ttl_ms + rules.early_ms + rules.grace_ms
         both_ms = min(committed.features.clock.now_ms, committed.actions.clock.now_ms)
-        self._advance(*[min(both_ms, committed.horizon_ms + kept_ms)] * 2)
+        self._advance(*[min(both_ms, committed.horizon_ms + self._job.kept_ms)] * 2)
         self._is_forecast = True
         for found in records:
             if not self.is_committed(found):

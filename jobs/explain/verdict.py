@@ -24,7 +24,7 @@ def verdict(job: Job, story: Story) -> list[str]:
     requests = [request for request in story.requests if request.outcome != "duplicate"]
     sentences = [sentence for request in requests for sentence in _of_request(job, story, request)]
     if not requests:
-        sentences += _of_no_request(story)
+        sentences += _of_no_request(job, story)
     if duplicates := len(story.requests) - len(requests):
         sentences.append(f"{counted(duplicates, 'later feature record')} with this key counted as duplicate.")
     own = {request.partition for request in story.requests}
@@ -40,10 +40,10 @@ def verdict(job: Job, story: Story) -> list[str]:
     return sentences
 
 
-def _of_no_request(story: Story) -> Iterator[str]:
+def _of_no_request(job: Job, story: Story) -> Iterator[str]:
     coverage = story.coverage.get("features")
     if story.examples:
-        yield f"The output has {_kinds(story.examples)} with this key, but the request itself was not found."
+        yield f"The output has {_kinds(job, story.examples)} with this key, but its request was not found."
     elif coverage is None:
         yield "No example with this key was found."
     elif coverage.searched < coverage.offsets:
@@ -63,9 +63,9 @@ def _of_request(job: Job, story: Story, request: Request) -> Iterator[str]:
         tense = "was" if request.is_committed and not _is_open(request) else "will be"
         yield f"The feature record {tense} rejected as {request.outcome}: {request.error}."
         if examples:
-            yield f"It has {_kinds(examples)} all the same."
+            yield f"The output has {_kinds(job, examples)} of it."
         else:
-            yield "So it has no example. Once the cause is mended, `fifojoin replay` writes it."
+            yield "So it has no example. Once the cause is mended, try `fifojoin replay`."
     elif request.outcome == "before_start":
         yield "No example: the request is older than the `start` from which this job began to read."
     elif request.outcome == "skipped" and not examples:
@@ -100,9 +100,9 @@ def _of_window(
         f"{counted(inside, 'action')} counted in its window" if inside else "no action counted in its window"
     )
     if done := [example for example in examples if example.state != "forecast"]:
-        yield f"It became {_kinds(done)}: {because}."
+        yield f"It became {_kinds(job, done)}: {because}."
     if forecast := [example for example in examples if example.state == "forecast"]:
-        yield f"If nothing more comes, it will give {_kinds(forecast)}: {because}."
+        yield f"If nothing more comes, it will give {_kinds(job, forecast)}: {because}."
     if names := sorted({example.correction for example in examples if example.correction}):
         yield f"An action for {listed(names)} came after the window, but within correct_until."
     for why, items in request.left_out.items():
@@ -125,9 +125,10 @@ def _why(job: Job, why: LeftOut) -> str:
     }[why]
 
 
-def _kinds(examples: Sequence[Example]) -> str:
+def _kinds(job: Job, examples: Sequence[Example]) -> str:
+    noun = "list item" if job.output.listwise else "example"
     kinds = Counter(
-        "correction" if e.correction else "positive example" if any(e.labels.values()) else "negative example"
+        "correction" if e.correction else f"positive {noun}" if any(e.labels.values()) else f"negative {noun}"
         for e in examples
     )
     return " and ".join(counted(count, kind) for kind, count in kinds.items())

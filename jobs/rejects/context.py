@@ -7,7 +7,7 @@ from contextlib import suppress
 from jobs.evidence.commits import Entries
 from jobs.evidence.logs import Logs
 from jobs.evidence.published import Published
-from jobs.rejects.originals import Original, Originals, identify, reach_ms
+from jobs.rejects.originals import Original, Originals, identify
 from jobs.rejects.verdicts import Verdict
 from pipeline.job import Job
 from pipeline.kafka.inputs import Topics
@@ -22,7 +22,8 @@ class Context:
     ) -> None:
         self._job, self._formats, self._entries, self._logs = job, formats, entries, logs
         self._topics, self._published = Topics(job, formats, logs.cluster), published
-        self._reach_ms = reach_ms(job)
+        # No record further than this from another can change what becomes of it.
+        self._reach_ms = job.store.ttl_ms + job.join.early_ms
         self._held: dict[tuple[int, bytes], list[tuple[int, int]]] = defaultdict(list)  # times and offsets
         self._origins: set[tuple[int, int]] = set()  # of routed actions, which a router may send twice
         self._whole_from_ms: dict[int, tuple[int, int]] = {}  # by partition: of the actions and the output
@@ -33,8 +34,8 @@ class Context:
     def choose(self, originals: Originals) -> None:
         for original in originals.of("features"):
             if not original.is_replayed:
-                self._add(original, {original.partition})
                 self._judge(original.partition, original.key, original.time_ms)
+                self._add(original, {original.partition})
             if original.holds_key:
                 self._held[original.partition, original.key].append(
                     (original.time_ms, original.record.offset)
@@ -49,7 +50,8 @@ class Context:
                 count = self._entries[original.partition].inputs.partitions
                 partitions |= {hashed(original.key) % count for hashed in PARTITIONERS.values()}
             if not original.is_replayed and (can_count or original.key in self.spans):
-                self._add(original, partitions & self._entries.keys())
+                # Its request may be the duplicate of one that is a TTL older.
+                self._add(original, partitions & self._entries.keys(), self._job.store.ttl_ms)
 
     def records(self, side: Side, originals: Originals) -> Iterator[Record]:
         """Those that the job or an earlier replay took. `barred` is whole once the features are read."""
@@ -81,8 +83,10 @@ class Context:
             self._origins.add(origin[:2])
         return True
 
-    def _add(self, original: Original, partitions: set[int]) -> None:
-        start_ms, end_ms = original.time_ms - self._reach_ms, original.time_ms + self._reach_ms
+    def _add(self, original: Original, partitions: set[int], lead_ms: int = 0) -> None:
+        if original.key in self.barred:
+            return
+        start_ms, end_ms = original.time_ms - self._reach_ms - lead_ms, original.time_ms + self._reach_ms
         first_ms, last_ms = self.spans.get(original.key, (start_ms, end_ms))
         self.spans[original.key] = min(first_ms, start_ms), max(last_ms, end_ms)
         for partition in partitions:

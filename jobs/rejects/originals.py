@@ -32,11 +32,6 @@ class Original(NamedTuple):
     is_replayed: bool
 
 
-def reach_ms(job: Job) -> int:
-    """No record further than this from another can change what becomes of it."""
-    return job.store.ttl_ms + job.join.early_ms
-
-
 def identify(formats: Formats, side: Side, record: Record) -> tuple[bytes, int] | None:
     """None for an action of a type that the job ignores. Raises Unusable."""
     if side == "features":
@@ -75,7 +70,7 @@ class Originals:
 
     def _list(self, entries: Entries, from_ms: int) -> None:
         # A request may be rejected long after its actions were, and must not be replayed without them.
-        actions_from_ms = max(0, from_ms - reach_ms(self._job) - self._job.join.grace_ms)
+        actions_from_ms = max(0, from_ms - self._job.kept_ms)
         with closing(open_published(self._job, entries)) as published:
             for side, since_ms in zip(SIDES, (from_ms, actions_from_ms), strict=True):
                 for reject, _ in read_rejects(published.rejects(None, since_ms)):

@@ -89,10 +89,10 @@ def _replay(job: Job, entries: Entries, fix: str | None, from_ms: int, summary: 
         # 5. Write what the rejected records add.
         for side in reversed(SIDES):
             for original in (original for original in originals.of(side) if not original.is_replayed):
-                if original.key not in context.spans:
-                    summary.count(side, "window_closed")
-                elif verdict := context.barred.get(original.key):
+                if verdict := context.barred.get(original.key):
                     summary.count(side, verdict)
+                elif original.key not in context.spans:
+                    summary.count(side, "window_closed")
                 else:
                     rejoin.replay(side, original)
         rejoin.finish()

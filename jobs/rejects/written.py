@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable
 
-from jobs.evidence.outcomes import outcomes_of
+from jobs.evidence.outcomes import key_of, outcomes_of
 from pipeline.errors import Failure
 from pipeline.job import Job
 
@@ -18,8 +18,8 @@ class Written:
 
     def learn(self, examples: Iterable[tuple[str, bytes]]) -> None:
         for _, example in examples:
-            key, marks = self._read(example)
-            if key in self._keys:
+            if key_of(example) in self._keys:
+                key, marks = self._read(example)
                 self._marks[key].update(marks)
 
     def take(self, key: bytes, time_ms: int, example: bytes) -> bool:

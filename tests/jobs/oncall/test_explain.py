@@ -51,7 +51,7 @@ def test_every_key_is_explained_as_the_job_treated_it(service, rules):
 
 def test_it_tells_what_timing_did_and_what_is_still_to_come(service):
     service.create_topics()
-    service.settings["store"]["ttl"] = "1h"
+    service.settings["store"] |= {"ttl": "1h", "index": ["text"]}
     service.send("features", [request("slow")])
     service.pass_time(60_000)
     assert "No commit has covered the request yet" in service.command("explain", "slow")

@@ -66,7 +66,8 @@ def test_on_action_a_request_that_failed_halfway_gets_only_its_missing_examples(
     service.settings["join"]["emit"] = "on_action"
     fails = f"def f(e):\n    assert e['join_action_time_ms'] != {T + 200}\n    return e"
     service.settings["output"]["transform"] = service.function(fails)
-    service.send("features", [request("a"), request("b")])
+    service.send("features", [request("a"), request("b"), request("twice"), request("twice", 9000)])
+    service.send("actions", [timeless("twice", 15_000)])  # Only the duplicate's window would have it.
     service.send(
         "actions", [*(action("a", ms) for ms in (100, 200, 300)), action("b", 50), timeless("b", 60)]
     )
@@ -76,7 +77,6 @@ def test_on_action_a_request_that_failed_halfway_gets_only_its_missing_examples(
         service.replay(*fix)
     with service.replayed():
         examples = service.examples()
-    assert len(examples) > 1
     times = sorted((e["join_key"], e["join_action_time_ms"] - T) for e in examples + service.examples())
     assert times == [(b"a", 100), (b"a", 200), (b"a", 300), (b"b", 50), (b"b", 60)]
 

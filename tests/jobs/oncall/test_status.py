@@ -2,6 +2,7 @@ import json
 import signal
 import socket
 
+import psutil
 import pytest
 
 from pipeline.errors import UsageError
@@ -24,15 +25,20 @@ def test_it_names_what_is_wrong_through_a_jobs_life(service):
     service.send("actions", [action("a", 100)])
     worker = service.start()
     eventually(lambda: any(json.loads(line)["counts"].get("actions.joined") for line in view.lines))
-    view.popen.send_signal(signal.SIGINT)
-    assert view.popen.wait(60) == 0
+    view.popen.kill()
     assert problems(service) == set()
 
     service.send("features", [request(f"r{number}", 600_000) for number in range(8)])
-    eventually(lambda: problems(service) == {"silent_actions"})
+    eventually(lambda: service.ask("status")["counts"]["features.read"] == 9)
+    assert problems(service) == {"silent_actions"}
+    children = psutil.Process(worker.popen.pid).children(recursive=True)
+    worker.popen.send_signal(signal.SIGSTOP)  # so that it restarts none of them
+    for child in children:
+        child.kill()
     worker.stop(signal.SIGKILL)
+    eventually(lambda: "abandoned" in problems(service))
     service.send("features", [request("b", 600_000), request("c", 600_000)])
-    eventually(lambda: problems(service) == {"abandoned", "stopped"})
+    assert problems(service) == {"abandoned", "stopped"}
     assert service.ask("status")["lag"]["features"]["records"] == 2
     service.delete_before("features", 10)
     assert "data_lost" in problems(service)

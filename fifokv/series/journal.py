@@ -30,7 +30,7 @@ class Journal:
         self._store, self._owner, self._name = store, table, journal_name(table)
         self._table = store.table(self._name) if self._name in store.table_names() else None
         self._parts: list[Points] = []
-        self._writes = self._values = 0
+        self._writes = self._values = self._first_sequence = 0
         self.sequence, self.bookmark = settled, bookmark
         if self._table is None:
             return
@@ -50,7 +50,10 @@ class Journal:
             self._parts = [merged(self._parts)]
         return self._parts[0]
 
-    def has_room(self, value_count: int) -> bool:
+    def has_room(self, value_count: int, oldest_sequence: int) -> bool:
+        """None once it has an older write, as points cannot leave the disk from here."""
+        if self._writes and self._first_sequence < oldest_sequence:
+            return False
         return self._writes < _MOST_WRITES and self._values + value_count <= _MOST_VALUES
 
     def add(self, points: Points, sequence: int, bookmark: bytes) -> None:
@@ -77,6 +80,8 @@ class Journal:
 
     def _keep(self, points: Points, sequence: int, bookmark: bytes) -> None:
         self._parts.append(points)
+        if not self._writes:
+            self._first_sequence = sequence
         self._writes += 1
         self._values += sum(len(field.rows) for field in points.fields.values())
         self.sequence, self.bookmark = sequence, bookmark

@@ -89,8 +89,8 @@ def starts_of(*keys: Array) -> Array:
 
 
 def keep_last(name: str, values: Array, starts: Array) -> Array:
-    ends: Array = np.append(starts[1:], len(values))
-    return values[ends - 1]
+    lasts: Array = values[np.append(starts[1:], len(values)) - 1]
+    return lasts
 
 
 def merged(parts: Sequence[Points], reduce: Reduce = keep_last) -> Points:

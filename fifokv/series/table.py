@@ -133,7 +133,9 @@ class SeriesTable:
             lease_ms = self.schema.slice_ms * _SLICES_PER_LEASE
             self.index.cover(series, (int(points.times_ms.max()) // lease_ms + 1) * lease_ms, sequence)
             bookmark = self.bookmark if bookmark is None else bookmark
-            if not settle and self._journal.has_room(batch.value_count):
+            if not settle and self._journal.has_room(
+                batch.value_count, sequence - self.schema.slice_ms * 10**6
+            ):
                 self._journal.add(merged([points]), sequence, bookmark)
             else:
                 self._settle(merged([self._journal.points(), points]), sequence, bookmark)

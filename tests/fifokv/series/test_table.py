@@ -161,9 +161,17 @@ def test_expiry_frees_files_and_room_for_series(store, clock, small_parts):
 def test_the_journal_stays_bounded(store, table, small_parts):
     for n in range(40):
         table.write(Point("m", {}, T + 100 * n + at, {"n": n}) for at in range(100))
-    assert len(list(store.table("t.journal").scan_stamps())) > 0
-    assert store.table("t.journal").stats().files <= 2
+    assert 0 < len(list(store.table("t.journal").scan_stamps())) <= 2
     assert query(store, "SELECT count(*) FROM t") == [(4000,)]
+
+
+def test_rare_small_writes_do_not_stay_in_the_journal(store, clock):
+    table = open_table(store, "t", timedelta(hours=16))
+    for _ in range(20):
+        clock.ms += 2 * HOUR
+        table.write([Point("m", {}, clock.ms, {"n": 1})])
+    assert len(list(store.table("t.journal").scan_stamps())) <= 2
+    assert query(store, "SELECT count(*) FROM t") == [(9,)]
 
 
 def test_a_write_cut_short_never_shows(tmp_path, small_parts, monkeypatch):

@@ -14,6 +14,7 @@ from pipeline.quality.summary import MINUTE_MS
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 16, 20, 22
 _TICK_PIXELS = 64
+_DOT = "m-1-1h2v2h-2z"  # for a value between two gaps
 _TICKS_MINUTES = (1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720, 1440, 2880, 10_080, 40_320)
 
 
@@ -45,11 +46,11 @@ class Chart:
         )
 
     def path(self, line: Line) -> str:
-        edges_ms, levels, steps, pen = self.period.edges_ms, self._levels(), [], "M"
-        for time_ms, value in zip((edges_ms[:-1] + edges_ms[1:]).tolist(), line.values.tolist(), strict=True):
-            if not math.isnan(value):  # "h0" leaves a dot, for a value between two gaps.
-                steps.append(f"{pen}{self.x(time_ms / 2):g} {self._y(value, levels):g}{'h0' * (pen == 'M')}")
-            pen = "M" if math.isnan(value) else "L"
+        edges_ms, levels, steps = self.period.edges_ms, self._levels(), []
+        is_gap = np.pad(np.isnan(line.values), 1, constant_values=True).tolist()
+        for at in np.flatnonzero(~np.isnan(line.values)).tolist():
+            x, y = self.x(edges_ms[at : at + 2].mean()), self._y(line.values[at], levels)
+            steps.append(f"{'M' if is_gap[at] else 'L'}{x:g} {y:g}{_DOT * (is_gap[at] and is_gap[at + 2])}")
         return "".join(steps)
 
     def value_ticks(self) -> list[tuple[float, str]]:

@@ -27,7 +27,7 @@ from benchmarks.points import START_S, STEP_S, Fleet
 from devtools import server
 from fifokv.sql.database import Database
 
-_ROUNDS = 7
+_ROUNDS = 9
 _WRITERS = 2
 _REQUEST_BYTES = 400_000  # about 5,000 lines, as InfluxDB's docs advise
 _CONFIG = """

@@ -11,7 +11,17 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks.features import backfills, commands, operations, port, scans, service, tfrecords, typed_tables
+from benchmarks.features import (
+    backfills,
+    commands,
+    operations,
+    port,
+    scans,
+    service,
+    tfrecords,
+    time_series,
+    typed_tables,
+)
 from benchmarks.features.contest import Contest, Result, hold
 from benchmarks.join import report
 from benchmarks.join.measure import Failed
@@ -22,7 +32,7 @@ Suite = Callable[[int, Path], Iterator[Contest]]
 
 SUITES: dict[str, Suite] = {
     name: suite
-    for part in (backfills, commands, operations, port, scans, service, tfrecords, typed_tables)
+    for part in (backfills, commands, operations, port, scans, service, tfrecords, time_series, typed_tables)
     for name, suite in part.SUITES.items()
 }
 _SCALES = (1, 10)

@@ -126,6 +126,20 @@ def outputs(scale: int, folder: Path) -> Iterator[Contest]:
     yield Contest(topics.traffic.count, "run, json to a folder", topics.joined(), features)
 
 
+def summaries(scale: int, folder: Path) -> Iterator[Contest]:
+    topics = Topics(Traffic(REQUESTS * scale), "json", folder)
+    joined = topics.joined(lambda _: {"monitor": {"tags": ["country"], "ttl": "36500d"}})
+
+    def check(at: Path, printed: str) -> None:
+        joined.check(at, printed)
+        run_program(at, "fifojoin", "monitor", "job.toml", "--stop-at-end")
+        total = run_program(at, "fifokv", "sql", "quality", "SELECT sum(examples) FROM quality").split()[-1]
+        expect("the number of examples in the history", float(total), topics.traffic.count)
+
+    features = {"run with [monitor]": replace(joined, check=check)}
+    yield Contest(topics.traffic.count, "run, json to a folder", topics.joined(), features)
+
+
 def restore(scale: int, folder: Path) -> Iterator[Contest]:
     """The window is a day, so all requests are state. Both runs store them all, then close their windows."""
     topics = Topics(Traffic(REQUESTS * scale), "example", folder)
@@ -164,4 +178,4 @@ def _read_topic(folder: Path) -> Iterator[bytes]:
                 yield message.value() or b""
 
 
-SUITES = {"formats": formats, "outputs": outputs, "restore": restore}
+SUITES = {"formats": formats, "outputs": outputs, "restore": restore, "summaries": summaries}

@@ -103,11 +103,11 @@ class Batch:
     def __len__(self) -> int:
         return len(self._series)
 
-    def add(self, key: Key, time_ms: int, fields: Mapping[str, FieldValue]) -> None:
-        """Takes values that are already checked. Raises Refused, and is then as it was."""
+    def add(self, key: Key, time_ms: int, fields: Mapping[str, FieldValue]) -> bool:
+        """Takes checked values. False if it has expired. Raises Refused, and is then as it was."""
         if not self._oldest_ms <= time_ms <= self._latest_ms and self._has_expired(time_ms):
             self.expired += 1
-            return
+            return False
         types, place = self._types, self.keys.get(key)
         for name, value in fields.items():
             if place is None or types.get(name) is not type(value):
@@ -123,6 +123,7 @@ class Batch:
             rows.append(row)
             values.append(value)
         self.value_count += len(fields)
+        return True
 
     def add_alike(self, points: Alike) -> bool:
         """All of them, or else none: then `add` has to take each, to tell which do not fit."""

@@ -1,5 +1,6 @@
 """Loads files of lines into a series table, and says what became of them."""
 
+import codecs
 import gzip
 import sys
 import zlib
@@ -12,7 +13,7 @@ from typing import IO, cast
 import fifokv
 from fifokv.series.batch import PER_SECOND
 from fifokv.series.lines import read_lines
-from fifokv.series.loader import Loader, open_or_create
+from fifokv.series.loader import Loader, open_or_create, would_expire
 from fifokv.series.schema import Refused
 
 _BUFFER_BYTES = 2**20  # They stay on disk, where the default would be larger than most series tables.
@@ -31,11 +32,17 @@ def load_files(
 ) -> int:
     """Returns the number of lines and files that were refused."""
     with fifokv.open(path, buffer_bytes=_BUFFER_BYTES) as store:
+        if would_expire(store, name, ttl):
+            raise fifokv.Error(
+                f"Table {name!r} has points older than this --ttl, and they would be lost. "
+                "Leave it out, or load into another table."
+            )
         table = open_or_create(store, name, ttl, max_series)
         loader = Loader(table, form, PER_SECOND[precision] if precision else None)
         refused = sum(_load(loader, file) for file in files)
         loader.commit(settle=True)
-        outcomes = [f"Loaded {loader.written:,} points into {name!r}, which has {len(table.index):,} series."]
+        points = f"{loader.written:,} point{'s' * (loader.written != 1)}"
+        outcomes = [f"Loaded {points} into {name!r}, which has {len(table.index):,} series."]
     if loader.expired:
         outcomes.append(f"Left out {loader.expired:,} that are older than its TTL.")
     if refused:
@@ -50,6 +57,8 @@ def _load(loader: Loader, path: Path) -> int:
         opener = gzip.open if path.suffix == ".gz" else open
         with nullcontext(sys.stdin.buffer) if str(path) == "-" else opener(path, "rb") as file:
             for lines in _chunks(cast(IO[bytes], file)):
+                if not read and lines[0].startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                    raise OSError("it is UTF-16 text. Save it as UTF-8")
                 for number, line in enumerate(() if loader.add_alike(lines) else lines, read + 1):
                     try:
                         loader.add(line)

@@ -8,7 +8,7 @@ from datetime import timedelta
 
 from fifokv.errors import Error
 from fifokv.series.lines import MAX_LINE_BYTES, read_lines
-from fifokv.series.loader import Loader, open_or_create
+from fifokv.series.loader import Loader, open_or_create, would_expire
 from fifokv.series.schema import Refused, shown
 from fifokv.store import Store
 
@@ -23,6 +23,8 @@ class PutListener:
     """Writes the points of all connections together, once a second."""
 
     def __init__(self, store: Store, name: str, ttl: timedelta | None = None) -> None:
+        if would_expire(store, name, ttl):
+            _log.warning("The TTL of table %r is shortened to %s, so older points expire now.", name, ttl)
         self._loader = Loader(open_or_create(store, name, ttl), "opentsdb")
         self._lock, self._closing = threading.Lock(), threading.Event()
         self._senders: set[socket.socket] = set()  # of the points that are not written yet
@@ -53,7 +55,8 @@ class PutListener:
         if command == b"put":
             with self._lock:
                 self._senders.add(connection)
-                self._loader.add(line)
+                if not self._loader.add(line):
+                    raise Refused("its time is older than the table's TTL. Check the clock and the unit.")
             if self._loader.is_full:
                 self._commit()
         elif command == b"version":  # Collectors ask this to see that the connection is alive.

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from fifokv.series.alike import line_protocol_alike, puts_alike
-from fifokv.series.batch import Batch
+from fifokv.series.batch import Batch, now_ms
 from fifokv.series.lines import MAX_LINE_BYTES, parse_line_protocol, parse_put
-from fifokv.series.schema import Refused
+from fifokv.series.schema import KIND, Refused
 from fifokv.series.table import SeriesTable, open_table
 from fifokv.store import Store
 
@@ -25,6 +25,14 @@ def open_or_create(
     return open_table(store, name, ttl, max_series=max_series)
 
 
+def would_expire(store: Store, name: str, ttl: timedelta | None) -> bool:
+    """Whether this TTL would at once expire points that the table has."""
+    if ttl is None or name not in store.table_names() or store.table(name).metadata.get("kind") != KIND:
+        return False
+    table, horizon_ms = open_table(store, name), now_ms() - ttl // timedelta(milliseconds=1)
+    return ttl < store.table(name).ttl and any(table.read(table.index.select({}), (), stop_ms=horizon_ms))
+
+
 class Loader:
     def __init__(self, table: SeriesTable, form: str, per_second: int | None = None) -> None:
         self._table, self._per_second = table, per_second
@@ -37,8 +45,8 @@ class Loader:
         batch = self._batch
         return batch is not None and (batch.value_count >= _BATCH_VALUES or self._line_bytes >= _BATCH_BYTES)
 
-    def add(self, line: bytes) -> None:
-        """Raises Refused for a bad line, and can go on with the next."""
+    def add(self, line: bytes) -> bool:
+        """False for a point that has expired. Raises Refused for a bad line, and can go on with the next."""
         if len(line) > MAX_LINE_BYTES:
             raise Refused(f"it is longer than the limit of {MAX_LINE_BYTES:,} bytes.")
         try:
@@ -46,9 +54,9 @@ class Loader:
         except UnicodeDecodeError:
             raise Refused("it is not UTF-8 text. Save it as UTF-8.") from None
         if not text or text[0] == "#":
-            return
-        self._open_batch().add(*self._parse(text, self._per_second))
+            return True
         self._line_bytes += len(line)
+        return self._open_batch().add(*self._parse(text, self._per_second))
 
     def add_alike(self, lines: Sequence[bytes]) -> bool:
         """All of the lines, if they are alike and good. Otherwise none, and they are left to `add`."""

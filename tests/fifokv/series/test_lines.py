@@ -122,6 +122,15 @@ def test_a_second_load_adds_to_the_first_and_a_cut_file_is_named(tmp_path):
     assert load(tmp_path / "s", tmp_path / "absent").returncode == 2
 
 
+def test_a_load_does_not_expire_stored_points_or_misread_utf_16(tmp_path):
+    (path := tmp_path / "a.lp").write_text("m x=1 5\nm x=2 6\n", "utf-16")
+    done = load(tmp_path / "s", path, "-", input="m x=1 5")
+    assert done.stderr.count("\n") == 1 and "UTF-16" in done.stderr
+    done = load(tmp_path / "s", "--ttl", "1d", "-", input="m x=2")
+    assert done.returncode == 1 and "would be lost" in done.stderr
+    assert query(tmp_path / "s", "SELECT x FROM t") == [(1,)]
+
+
 @pytest.mark.parametrize(
     ("form", "template"),
     [
@@ -168,9 +177,10 @@ def connection(store):
 
 def test_the_listener_stores_good_lines_by_itself_and_answers_bad_ones(store):
     with connection(store) as client, client.makefile() as replies:
-        client.sendall(b"put m %d 1 host=a\r\nput m soon 1\nstats\n" % T)
+        client.sendall(b"put m %d 1 host=a\r\nput m soon 1\nstats\nput m -9999999999 1\n" % T)
         assert replies.readline().startswith("put: line 2: its time, 'soon'")
         assert replies.readline().startswith("put: line 3: 'stats' is not put")
+        assert replies.readline().startswith("put: line 4: its time is older than the table's TTL")
         assert eventually(lambda: query(store.path, "SELECT * FROM t")) == [("m", T, "a", 1.0)]
         client.sendall(b"put m %d 2 host=b\nversion\nput m %d 3 host=cut-sh" % (T, T))
         assert replies.readline() == "fifokv\n"

@@ -43,6 +43,9 @@ def parser() -> argparse.ArgumentParser:
     options = argparse.ArgumentParser(prog="python -m benchmarks.features", description=__doc__)
     options.add_argument("--quick", action="store_true", help="one round, not three")
     options.add_argument(
+        "--rounds", type=int, choices=range(1, 100), default=3, metavar="N", help="default: 3"
+    )
+    options.add_argument(
         "--only", action="append", metavar="NAME", help=f"those that start so, of: {', '.join(SUITES)}"
     )
     return options
@@ -99,7 +102,7 @@ def main() -> None:
         compileall.compile_dir(Path(__file__).parents[2] / package, quiet=1)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it cleans up, as on Ctrl-C.
     with tempfile.TemporaryDirectory(prefix="fifojoin-bench-") as scratch, service.servers:
-        results, failed = run(names, 1 if options.quick else 3, Path(scratch))
+        results, failed = run(names, 1 if options.quick else options.rounds, Path(scratch))
     print(table(results))
     for result in {result.feature: result for result in results if result.ours.memory_bytes}.values():
         ours, theirs = (cost.memory_bytes // 2**20 for cost in (result.ours, result.baseline))

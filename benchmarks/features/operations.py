@@ -17,13 +17,13 @@ _SCRAPE_S = 1.0
 
 def routing(scale: int, folder: Path) -> Iterator[Contest]:
     """Every request has an action, so that the router has as much to do as the join."""
-    topics = Topics(Traffic(5 * REQUESTS * scale, items=1), "json", folder)
+    topics = Topics(Traffic(REQUESTS * scale, items=1), "json", folder)
     routed = topics.joined(lambda _: {"actions": {"topic": topics.names[1], "route": True}})
     yield Contest(topics.traffic.count, "run, with no routing", topics.joined(), {"routing": routed})
 
 
 def metrics(scale: int, folder: Path) -> Iterator[Contest]:
-    topics = Topics(Traffic(5 * REQUESTS * scale, items=1), "json", folder)
+    topics = Topics(Traffic(REQUESTS * scale, items=1), "json", folder)
     listen = f"{HOST}:{free_ports(1)[0]}"
     joined = topics.joined(lambda _: {"metrics": {"listen": listen}})
     arguments = ("run", "job.toml", "--stop-at-end", "--close-windows")

@@ -1,7 +1,8 @@
 """A caller's records, checked and arranged in columns before anything is written."""
 
+import operator
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from fifokv.kinds import PLAIN, TOMBSTONE, Compression, compress
@@ -31,6 +32,8 @@ def puts(
     now_ms: int,
     compression: Compression | None,
 ) -> Batch:
+    if isinstance(items, Mapping):
+        raise TypeError("The items must be (key, value) pairs, not a dict. Pass its .items().")
     pairs = items if isinstance(items, list) else list(items)
     try:
         keys = [key for key, _ in pairs]
@@ -58,11 +61,22 @@ def deletes(keys: Iterable[bytes]) -> Batch:
 
 
 def checked_keys(keys: Iterable[bytes]) -> list[bytes]:
-    keys = keys if isinstance(keys, list) else list(keys)
+    if not isinstance(keys, list):
+        if isinstance(keys, str | Value):
+            raise TypeError("This takes several keys. Put a single one in a list.")
+        keys = list(keys)
     if not _ONLY_BYTES.issuperset(map(type, keys)):
         wrong = next(type(key) for key in keys if type(key) is not bytes)
         raise TypeError(f"A key must be bytes, not {wrong.__name__}. Convert it, as with text.encode().")
     return keys
+
+
+def one(number: int | None, name: str) -> list[int] | None:
+    """A single put's time or tag, as a column."""
+    try:
+        return None if number is None else [operator.index(number)]
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {type(number).__name__}. Use int().") from None
 
 
 def _as_bytes(values: list[Value]) -> list[bytes]:
@@ -84,8 +98,8 @@ def _total_bytes(column: Sequence[bytes], name: str, limit: int) -> int:
 def _column(numbers: Sequence[int], name: str, typecode: str, count: int) -> Sequence[int]:
     try:
         column = array(typecode, list(numbers))
-    except TypeError:
-        raise TypeError(f"{name} must be a sequence of integers.") from None
+    except TypeError as error:
+        raise TypeError(f"{name} must be a sequence of integers: {error}.") from None
     except OverflowError:
         bounds = "0 to 2**64 - 1" if typecode == "Q" else "-2**63 to 2**63 - 1"
         raise ValueError(f"{name} must hold integers from {bounds}.") from None

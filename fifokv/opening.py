@@ -24,7 +24,7 @@ def lock(folder: Folder, cleanup: ExitStack) -> Handle:
     handle = folder.disk.open(folder.lock, "create")
     cleanup.callback(handle.close)
     if not handle.try_lock():
-        raise Locked(f"{folder.root} is already open for writing. Close it there, or open it read-only.")
+        raise Locked(f"{folder.root} is already open for writing. Close or stop that writer first.")
     return handle
 
 

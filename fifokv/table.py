@@ -73,8 +73,7 @@ class Table:
 
     def put(self, key: bytes, value: Value, *, time_ms: int | None = None, tag: int | None = None) -> None:
         """Once this returns, a killed process loses nothing."""
-        times_ms = None if time_ms is None else [time_ms]
-        self.put_many([(key, value)], times_ms=times_ms, tags=None if tag is None else [tag])
+        self.put_many([(key, value)], times_ms=batch.one(time_ms, "time_ms"), tags=batch.one(tag, "tag"))
 
     def put_many(
         self,

@@ -65,6 +65,20 @@ def test_bad_item_refuses_its_whole_batch(table, item, columns, error, message):
     assert list(table.scan()) == [(b"next", b"v")]
 
 
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda table: table.put_many({b"ab": b"1"}), r"not a dict. Pass its \.items"),
+        (lambda table: table.get_many(b"key"), "single one in a list"),
+        (lambda table: table.delete_many(b""), "single one in a list"),
+        (lambda table: table.put(b"k", b"v", time_ms=1.5), "time_ms must be an integer, not float"),
+    ],
+)
+def test_argument_of_the_wrong_shape_is_named(table, call, message):
+    with pytest.raises(TypeError, match=message):
+        call(table)
+
+
 def test_value_past_the_limit_is_refused(table):
     with pytest.raises(ValueError, match="over the limit of 268,435,456"):
         table.put(b"key", bytes(fifokv.MAX_VALUE_BYTES + 1))

@@ -122,8 +122,9 @@ class Index:
             batch = rocksdict.WriteBatch(raw_mode=True)  # Even a refused write uses it up.
             for start, stop in drop_ranges:
                 batch.delete_range(start, stop)
+            put = batch.put
             for key, value in zip(keys, values, strict=True):
-                batch[prefix + key] = value
+                put(prefix + key, value)
             if self._offer(batch):
                 break
             # Any other failure of a compaction fails the write too.

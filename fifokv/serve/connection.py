@@ -2,6 +2,9 @@
 
 Each connection has a thread, so a read from the disk never queues behind another client's write. Many
 clients send a whole pipeline before they read, so the thread never blocks on sending alone.
+
+A client that keeps to one habit gets a shorter way until it breaks it: writes go to the node's lane, and GETs
+that come one at a time skip the batching.
 """
 
 import logging
@@ -17,7 +20,7 @@ from fifokv.errors import Error
 from fifokv.serve.node import Client, Node
 from fifokv.serve.replies import Refused, encode
 from fifokv.serve.requests import Malformed, Parser, Request, TooLarge
-from fifokv.serve.session import answer
+from fifokv.serve.session import answer, answer_get, habit_of
 from fifokv.serve.tls import Tunnel
 
 _log = logging.getLogger("fifokv")
@@ -28,6 +31,7 @@ _BATCH_BYTES = 2**20
 _BATCH_REQUESTS = 4096
 _STRANGER_REQUEST_BYTES = 16 * 2**10
 _LINGER_S = 5
+_STREAK = 4
 
 
 class _Stalled(Exception):
@@ -40,6 +44,7 @@ class Connection:
         self._tunnel = Tunnel(tls) if tls else None
         self._client = Client(node)
         self._parser = Parser()
+        self._requests: list[Request] = []
         self._unsent: deque[bytes | memoryview] = deque()
         self._unsent_bytes = 0
         self._receive_bytes = _LEAST_RECEIVE_BYTES
@@ -61,15 +66,11 @@ class Connection:
 
     def _converse(self) -> None:
         try:
-            self._answer_all()
-        except Malformed as error:
-            self._node.metrics.dropped.labels(
-                "too_large" if isinstance(error, TooLarge) else "malformed"
-            ).inc()
-            fix = "Send less, or raise --max-request" if self._client.is_trusted else "Authenticate first"
-            self._refuse(
-                f"ERR Protocol error: {error}" + (f". {fix}." if isinstance(error, TooLarge) else "")
-            )
+            try:
+                self._answer_all()
+            except Malformed as error:
+                self._answer()  # The requests before it.
+                self._refuse(error)
         except Error as error:  # Within an MGET's reply, where a client would take an error for a value.
             _log.error("%s", error)
         while self._unsent:
@@ -78,42 +79,80 @@ class Connection:
             self._linger()
 
     def _answer_all(self) -> None:
-        client = self._client
+        client, habit, streak = self._client, None, 0
         while not client.is_leaving:
-            requests: list[Request] = []
-            try:
-                has_more = self._take_requests(requests)
-            except Malformed:
-                self._answer(requests)
-                raise
-            if requests:
-                self._answer(requests)
-            if not (has_more or self._has_new_input or client.is_leaving):  # Answering can take in more.
-                if self._has_ended:
-                    return
+            has_more = self._take_requests()
+            if self._requests:
+                habit, before = habit_of(client, self._requests), habit
+                streak = streak + 1 if habit and habit == before else 0
+                self._answer()
+            if has_more or self._has_new_input or client.is_leaving:  # Answering can take in more.
+                continue
+            if self._has_ended:
+                return
+            if streak >= _STREAK and self._send_all():
+                streak = 0
+                if habit == "writes":
+                    self._node.lane.run(self._socket, self._answer_writes)
+                else:
+                    self._answer_lone_gets()
+            else:
                 self._exchange(needs_input=True)
 
-    def _answer(self, requests: list[Request]) -> None:
+    def _answer(self) -> None:
+        requests, self._requests = self._requests, []
         for pieces in answer(self._client, requests):
             self._queue(pieces)
             # Whichever is smaller, the requests or their replies, is what waits for a slow reader.
-            while self._unsent_bytes > _SEND_BYTES and self._unsent_bytes > self._parser.waiting_bytes:
+            while self._unsent_bytes > max(_SEND_BYTES, self._parser.waiting_bytes):
                 self._exchange()
 
-    def _take_requests(self, requests: list[Request]) -> bool:
-        """Appends a batch of those that have arrived. Returns whether it may have left some."""
-        parser, self._has_new_input = self._parser, False
+    def _answer_writes(self) -> bool:
+        """Runs in the lane, so it never waits for the client. False leaves the rest to our own thread."""
+        with suppress(BlockingIOError):
+            self._parser.feed(self._receive(socket.MSG_DONTWAIT))
+        has_more = True
+        while has_more:
+            has_more = self._take_requests()
+            if self._requests and habit_of(self._client, self._requests) != "writes":
+                return False
+            requests, self._requests = self._requests, []
+            for pieces in answer(self._client, requests):
+                self._queue(pieces)
+            if not self._send_all():
+                return False
+        return not self._has_ended
+
+    def _answer_lone_gets(self) -> None:
+        """Returns at the first thing that is not one whole GET with a reply that the socket takes at once."""
+        client, parser = self._client, self._parser
+        while (key := parser.lone_get(data := self._receive())) is not None:
+            if (pieces := answer_get(client, key)) is None:
+                break
+            self._queue(pieces)
+            if not self._send_all():
+                return
+        parser.feed(data)
+
+    def _take_requests(self) -> bool:
+        """Takes a batch of those that have arrived. Returns whether it may have left some."""
+        parser, requests, self._has_new_input = self._parser, self._requests, False
         limit, most = self._node.limits.request_bytes, _BATCH_REQUESTS
         if not self._client.is_trusted:
             limit, most = min(limit, _STRANGER_REQUEST_BYTES), 1
         enough = parser.waiting_bytes - _BATCH_BYTES
         while request := parser.next(limit):
             requests.append(request)
-            if len(requests) == most or parser.waiting_bytes < enough:
+            if len(requests) >= most or parser.waiting_bytes < enough:
                 return True
         return False
 
-    def _refuse(self, text: str) -> None:
+    def _refuse(self, error: Malformed) -> None:
+        text, reason = f"ERR Protocol error: {error}", "malformed"
+        if isinstance(error, TooLarge):
+            fix = "Send less, or raise --max-request" if self._client.is_trusted else "Authenticate first"
+            text, reason = f"{text}. {fix}.", "too_large"
+        self._node.metrics.dropped.labels(reason).inc()
         pieces: list[bytes] = []
         encode(Refused(text), pieces, self._client.protocol)
         self._queue(pieces)
@@ -130,7 +169,7 @@ class Connection:
             return
         limits, is_trusted = self._node.limits, self._client.is_trusted
         if not self._unsent and is_trusted:
-            self._receive()
+            self._parser.feed(self._receive())
             return
         room = limits.buffer_bytes if is_trusted else _STRANGER_REQUEST_BYTES
         has_room = needs_input or self._unsent_bytes + self._parser.waiting_bytes < room
@@ -141,7 +180,13 @@ class Connection:
         if wait_s <= 0 or not (events := waiter.poll(wait_s * 1000)):
             raise _Stalled("slow_reader" if is_trusted else "no_password")
         if may_receive and events[0][1] != select.POLLOUT:
-            self._receive()
+            self._parser.feed(self._receive())
+
+    def _send_all(self) -> bool:
+        """Whether the socket has taken all the replies, without waiting."""
+        while self._unsent and self._send():
+            pass
+        return not self._unsent
 
     def _send(self) -> int:
         unsent = self._unsent
@@ -158,8 +203,8 @@ class Connection:
         unsent[0] = memoryview(unsent[0])[left:]
         return sent
 
-    def _receive(self) -> None:
-        data = self._socket.recv(self._receive_bytes)
+    def _receive(self, flags: int = 0) -> bytes:
+        data = self._socket.recv(self._receive_bytes, flags)
         self._receive_bytes = (
             _MOST_RECEIVE_BYTES if len(data) >= _LEAST_RECEIVE_BYTES else _LEAST_RECEIVE_BYTES
         )
@@ -167,7 +212,7 @@ class Connection:
         if self._tunnel:
             data = self._tunnel.decrypt(data)
             self._queue([])  # The handshake's answers.
-        self._parser.feed(data)
+        return data
 
     def _linger(self) -> None:
         """Closing with bytes unread would reset the connection, and the client would not see why."""

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from fifokv.serve.lane import Lane
 from fifokv.serve.metrics import Metrics
 from fifokv.serve.requests import Request
 from fifokv.serve.scanning import Cursors
@@ -26,6 +27,7 @@ class Node:
         self.tables = tables
         self.limits = limits
         self.password = password
+        self.lane = Lane()
         self.cursors = Cursors()
         self.metrics = Metrics(tables)
         self.client_ids = itertools.count(1)

@@ -30,6 +30,48 @@ def test_a_bad_request_ends_its_own_connection_after_the_replies_before_it(node,
         assert other.ask(b"lo\r\n", ("MGET", "before", "after")) == [b"hello", [b"1", None]]
 
 
+@pytest.mark.parametrize("habit", [("SET", "habit", "kept"), ("GET", "habit")], ids=["SET", "GET"])
+def test_a_connection_with_a_habit_is_answered_alike_when_it_breaks_it(node, habit):
+    wide = bytes(7 * MIB)
+    breaks = [
+        ([("GET", "absent")], [None]),
+        ([("SET", "habit wide", wide)], [b"OK"]),
+        ([("GET", "habit wide")], [wide]),
+        ([("SET", "habit", "new"), ("GET", "habit"), ("SET", "habit", "kept")], [b"OK", b"new", b"OK"]),
+        ([("GET", "habit"), ("GET", "absent")], [b"kept", None]),
+        ([("GET", b"k" * 70_000)], [None]),
+        ([("SET", "habit")] * 20_000, ["ERR wrong number of arguments for 'set' command"] * 20_000),
+    ]
+    usual = b"OK" if habit[0] == "SET" else b"kept"
+    with node.wire() as wire:
+
+        def form_habit():
+            assert [wire.ask(habit) for _ in range(8)] == [[usual]] * 8
+
+        wire.ask(("SET", "habit", "kept"))
+        for requests, replies in breaks:
+            form_habit()
+            assert wire.ask(*requests) == replies
+        wire.ask(("MULTI",))
+        assert [wire.ask(habit) for _ in range(8)] == [[b"QUEUED"]] * 8
+        assert wire.ask(("EXEC",)) == [[usual] * 8]
+        form_habit()
+        answer, refusal = wire.ask(habit, b"*1\r\n:5\r\n")
+        assert (answer, refusal[:18]) == (usual, "ERR Protocol error")
+
+
+def test_a_writer_that_stops_within_a_request_or_reads_nothing_holds_up_no_other(node):
+    with node.wire() as halting, node.wire() as deaf, node.wire() as other:
+        for wire in (halting, deaf, other) * 8:
+            assert wire.ask(("SET", "shared", 1)) == [b"OK"]
+        halting.send(b"*3\r\n$3\r\nSET\r\n$6\r\nshared\r\n$4\r\nla")
+        errors = node.metric("fifokv_errors_total")
+        deaf.send(*[("SET", "shared", 1, "EX", 1)] * 60_000)  # Each gets a long error.
+        eventually(lambda: node.metric("fifokv_errors_total") > errors)
+        assert [other.ask(("SET", "shared", 2)) for _ in range(50)] == [[b"OK"]] * 50
+        assert halting.ask(b"st\r\n", ("GET", "shared")) == [b"OK", b"last"]
+
+
 def test_a_client_that_sends_all_of_an_oversized_value_first_is_still_told_why(node):
     with node.wire() as wire:
         [reply] = wire.ask(("SET", "huge", bytes(20 * MIB)))
@@ -82,6 +124,8 @@ def test_nothing_is_served_before_the_password(nodes):
     with node.wire() as wire:
         asked = [("GET", "a"), ("INFO",), ("MULTI",), ("HELLO", 3), ("AUTH", "no"), ("AUTH", "bob", "sésame")]
         assert [reply.split()[0] for reply in wire.ask(*asked)] == ["NOAUTH"] * 4 + ["WRONGPASS"] * 2
+        for request in [("GET", "a")] * 8 + [("SET", "a", 1)] * 8:
+            assert wire.ask(request)[0].startswith("NOAUTH")
         assert wire.ask(("AUTH", "sésame"), ("SET", "a", bytes(MIB))) == [b"OK", b"OK"]
     with node.wire() as wire:
         assert "Authenticate first" in wire.ask(b"*1\r\n$100000\r\n")[0]
@@ -116,6 +160,8 @@ def test_tls_carries_large_values_and_takes_no_plain_client(nodes, tmp_path):
         for number in range(10):
             pipeline.set(number, bytes([number]) * MIB).get(number)
         assert pipeline.execute()[1::2] == [bytes([number]) * MIB for number in range(10)]
+        assert all(client.set(number, bytes([number]) * 50_000) for number in range(10))
+        assert all(client.get(number) == bytes([number]) * 50_000 for number in range(10))
     with node.client(password="secret") as client, pytest.raises(redis.ConnectionError):
         client.ping()
     eventually(lambda: node.metric("fifokv_dropped_connections_total", reason="tls"))

@@ -26,6 +26,7 @@ def test_acknowledged_writes_survive_a_kill(nodes):
     node = nodes.start()
     with node.client() as client:
         assert contents(client) == written
+        assert all(client.set("again", number) for number in range(8))
         assert node.stop() == 0, "an idle client does not keep it running"
 
 
@@ -36,6 +37,8 @@ def test_a_full_store_and_a_damaged_value_are_errors_and_the_rest_is_served(node
     with nodes.start("--max-size", "2MiB").wire() as wire:
         full, fits = wire.ask(("SET", "a", bytes(2**21)), ("SET", "b", 1))
         assert (full[:3], fits) == ("OOM", b"OK")
+        alone = [wire.ask(("GET", key))[0] for key in ["b"] * 8 + ["bad"]]
+        assert alone[:8] == [b"1"] * 8 and "fifokv repair" in alone[8]
         small, bad, good = wire.ask(("GET", "b"), ("GET", "bad"), ("GET", "good"))
         assert (small, "fifokv repair" in bad, good) == (b"1", True, bytes(2**20))
         with pytest.raises(EOFError):

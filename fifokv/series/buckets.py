@@ -13,7 +13,7 @@ Aggregate = Literal["avg", "sum", "min", "max", "count"]
 
 _COUNT = "\0"  # Before a field's name, for the number of its values. No field can be named so.
 _UFUNCS: dict[Aggregate, np.ufunc] = {"min": np.minimum, "max": np.maximum}
-_MOST_PARTS = 64
+_MOST_PARTS = 1024
 
 
 def leaders_of(index: SeriesIndex, series: Array, tags: Iterable[str]) -> Array:
@@ -35,12 +35,14 @@ def aggregate(
         return (np.add if is_count else _UFUNCS.get(how, np.add)).reduceat(values, starts)
 
     totals: list[Points] = []
+    unmerged = 0
     for part in parts:
         # A part is in series and time order, so this shrinks it without a sort.
         part = collapsed(Points(part.series, part.times_ms // width_ms, _terms(part, how)), reduce)
         totals.append(Points(leaders[series.searchsorted(part.series)], part.times_ms, part.fields))
-        if len(totals) > _MOST_PARTS or sum(map(len, totals[1:])) > max(len(totals[0]), 2**20):
-            totals = [merged(totals, reduce)]
+        unmerged += len(part)
+        if len(totals) > _MOST_PARTS or unmerged > max(len(totals[0]), 2**20):
+            totals, unmerged = [merged(totals, reduce)], 0
     total = merged(totals, reduce)
     return Points(total.series, total.times_ms * width_ms, _results(total.fields, how))
 

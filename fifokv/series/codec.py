@@ -1,12 +1,13 @@
 """Compresses the columns of some points, in series and time order. Each column is a MessagePack array.
 
-    numbers = [count, is_delta, base, step, width, zstd(byte planes)]
+    numbers = [count, origin or nil, base, step, width, zstd(byte planes)]
     keys    = [series ids as numbers, the points of each as numbers, times as numbers]
     field   = [rows as numbers or nil for all, decimal digits or form, numbers or zstd(MessagePack of texts)]
 
-A number, or its difference from the one before, is `base + step * n` modulo 2**64. The `width` low bytes
-of each n are stored by significance, since the high ones hardly change. A float with few decimals is
-stored as the whole number that has its digits, and any other as its bits. Both come back exactly.
+A number is `base + step * n` modulo 2**64; with an origin, that is its difference from the one before, which
+for the first is the origin. The `width` low bytes of each n are stored by significance, since the high ones
+hardly change. A float with few decimals is stored as the whole number that has its digits, and any other
+as its bits. Both come back exactly.
 Planes that zstd does not shrink are stored as they are, and times that all the series share only once.
 """
 
@@ -23,7 +24,7 @@ _MOST_DIGITS = 9
 
 class _Numbers(msgspec.Struct, array_like=True):
     count: int
-    is_delta: bool
+    origin: int | None
     base: int
     step: int
     width: int
@@ -104,15 +105,17 @@ def _decimal_digits(values: Array) -> int | None:
 
 def _pack(numbers: Array) -> _Numbers:
     deltas = np.diff(numbers, prepend=0)
-    return min(_planes(numbers, False), _planes(deltas, True), key=lambda packed: len(packed.planes))
+    deltas[0] = deltas[min(1, len(deltas) - 1)]  # So that regular times have only one difference.
+    origin = (int(numbers[0]) - int(deltas[0])) % 2**64
+    return min(_planes(numbers, None), _planes(deltas, origin), key=lambda packed: len(packed.planes))
 
 
-def _planes(numbers: Array, is_delta: bool) -> _Numbers:
+def _planes(numbers: Array, origin: int | None) -> _Numbers:
     least = int(numbers.min())
     above = (numbers - least).view(np.uint64)
     step = int(np.gcd.reduce(above))
     if step == 0:
-        return _Numbers(len(numbers), is_delta, least % 2**64, 0, 0, b"")
+        return _Numbers(len(numbers), origin, least % 2**64, 0, 0, b"")
     above //= step
     # With the usual value in the middle of its lowest byte, small changes carry into no other byte.
     shift = (128 - int(np.partition(above, len(above) // 2)[len(above) // 2])) % 256
@@ -120,7 +123,7 @@ def _planes(numbers: Array, is_delta: bool) -> _Numbers:
     width = (int(above.max()).bit_length() + 7) // 8
     planes = above.astype("<u8").view(np.uint8).reshape(-1, 8).T[:width].tobytes()
     packed = min(planes, bytes(cramjam.zstd.compress(planes, level=1)), key=len)
-    return _Numbers(len(numbers), is_delta, (least - shift * step) % 2**64, step, width, packed)
+    return _Numbers(len(numbers), origin, (least - shift * step) % 2**64, step, width, packed)
 
 
 def _unpack(packed: _Numbers) -> Array:
@@ -133,4 +136,7 @@ def _unpack(packed: _Numbers) -> Array:
     if packed.step > 1:
         numbers *= packed.step
     numbers += packed.base
-    return (numbers.cumsum(out=numbers) if packed.is_delta else numbers).view(np.int64)
+    if packed.origin is not None:
+        numbers[:1] += packed.origin
+        numbers.cumsum(out=numbers)
+    return numbers.view(np.int64)

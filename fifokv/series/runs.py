@@ -15,7 +15,7 @@ import msgspec
 import numpy as np
 
 from fifokv.series.codec import decode_field, decode_keys, encode_field, encode_keys
-from fifokv.series.points import Array, Points, joined, merged
+from fifokv.series.points import Array, Points, merged
 from fifokv.table import Table
 
 _BLOCK_POINTS = 8192
@@ -95,8 +95,7 @@ class Runs:
                 if number in newer_slices:
                     parts.append(share.among(newer_slices[number]))
                 may_repeat = number in newer_slices or (len(runs) > 1 and _any_overlap(spans))
-                if len(points := merged(parts) if may_repeat else joined(parts)):
-                    yield points
+                yield from filter(len, [merged(parts)] if may_repeat else parts)
 
     def _find(self, wanted: Wanted) -> dict[int, dict[bytes, _Run]]:
         start, stop = (

@@ -79,6 +79,7 @@ def fields(survey: Survey) -> Iterator[Finding]:
         *_unseen("[features.fields]", job.features.fields, features.fields, features.opened),
         *_unseen("[features.item_fields]", job.features.item_fields, features.item_fields, features.opened),
         *_unseen("[features] items", filter(None, [items]), features.fields, features.opened),
+        *_unseen("[store] index", job.store.index, features.fields, features.opened),
         *_unseen("[actions.fields]", job.actions.fields, actions.fields, actions.opened),
         *_unseen("[actions] id", filter(None, [job.actions.id]), actions.fields, actions.opened),
         *_unseen("[labels] field", summed, actions.fields, actions.opened),

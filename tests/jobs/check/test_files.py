@@ -86,6 +86,11 @@ def test_declared_field_that_never_comes_is_named(check):
     assert '"scores" is in none of 400 records. Did you mean "score"?' in run.text
 
 
+def test_indexed_field_that_never_comes_is_named(check):
+    run = check(*clicks(), ('"1m"', '"1m"\nstore.index = ["usr_id"]'))
+    assert '[store] index "usr_id" is in none of 400 records. Did you mean "user_id"?' in run.text
+
+
 def test_item_that_the_request_lacks_does_not_count_as_found(check):
     features, actions = clicks()
     features = [row | {"ads": [1, 2]} for row in features]

@@ -1,10 +1,12 @@
 """`python -m benchmarks.queries [GIB]`: SQL on a job's store, while its worker has it open.
 
 The worker's own partitions fill the store with JSON records of 64 KiB, in this process and without Kafka.
+With --index-cost, they fill small stores with and without an index in turns, and the CPU time is compared.
 """
 
 import argparse
 import base64
+import operator
 import random
 import shutil
 import statistics
@@ -12,9 +14,9 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import psutil
@@ -28,13 +30,14 @@ from pipeline.output.commit_log import CommitLog
 from pipeline.output.destination import open_destination
 from pipeline.output.entry import Inputs
 from pipeline.query import connect
+from pipeline.query.index import index_name
 from pipeline.records import formats_for
 from pipeline.worker.local import LocalStore
 from pipeline.worker.partition import Partition, Shared
 
 _RECORD_BYTES = 64 * 1024
 _PARTITIONS = 4
-_BATCH = 64
+_BATCH = 16
 _REQUESTS_PER_USER = 32
 _START_MS = 1_735_689_600_000
 _JOB = """
@@ -42,8 +45,15 @@ name = "queries"
 features.fields = {user_id = "string", blob = "string"}
 join = {window = "1d", emit = "on_action"}
 labels.click = {}
-store.index = ["user_id"]
+store.index = INDEX
 """
+_INDEXES = {
+    "No index": [],
+    "A field at the record's start": ["user_id"],
+    "A field that is missing": ["other"],
+}
+_COST_RECORDS = 8192
+_COST_ROUNDS = 15
 
 Case = tuple[Sequence[int | str], object]  # a query's parameters, and the first cell of its answer
 
@@ -114,24 +124,50 @@ def ask(path: Path, users: Counter[str]) -> None:
     print(f"The command took {time.perf_counter() - started:.2f} s for one user.")
 
 
-def main() -> None:
-    options = argparse.ArgumentParser(prog="python -m benchmarks.queries", description=__doc__)
-    options.add_argument("gib", type=float, nargs="?", default=20.0, help="the store's size; default: 20")
-    size_bytes = options.parse_args().gib * 2**30
-    if shutil.disk_usage(tempfile.gettempdir()).free < size_bytes + 2**31:
-        sys.exit(f"{tempfile.gettempdir()} has too little room. Set TMPDIR to a folder with more.")
-    count = max(1, round(size_bytes / _RECORD_BYTES / _BATCH)) * _BATCH
+@contextmanager
+def worker(index: list[str]) -> Iterator[Shared]:
     with tempfile.TemporaryDirectory(prefix="fifojoin-bench-") as folder, ThreadPoolExecutor(1) as executor:
-        job = parse_job(_JOB, folder, kafka=False)
+        job = parse_job(_JOB.replace("INDEX", repr(index)), folder, kafka=False)
         with closing(LocalStore(job, job.store.path / "worker-0")) as store:
-            users = fill(Shared(job, formats_for(job), store, executor, lambda *_: {}), count)
-            index_bytes = sum(
-                store.features.table(f"{n}.index").stats().disk_bytes for n in range(_PARTITIONS)
-            )
-            size_gib = store.features.stats().disk_bytes / 2**30
-            print(f"{count:,} requests of {len(users):,} users, in {size_gib:.1f} GiB.")
-            print(f"The index's files take {index_bytes / count:.0f} bytes a request.")
-            ask(job.store.path, users)
+            yield Shared(job, formats_for(job), store, executor, lambda *_: {})
+
+
+def index_cost(rounds: int) -> None:
+    """All threads count, through the closing of the store, which hands the last keys to RocksDB."""
+    costs_us: dict[str, list[float]] = {title: [] for title in _INDEXES}
+    for number in range(rounds):
+        for title in reversed(_INDEXES) if number % 2 else _INDEXES:
+            with worker(_INDEXES[title]) as shared:
+                started = time.process_time()
+                fill(shared, _COST_RECORDS)
+                shared.store.features.close()
+                costs_us[title].append(1e6 * (time.process_time() - started) / _COST_RECORDS)
+    print("| Index | CPU a record, µs | More than with none: median | quartiles |\n|---|--:|--:|--:|")
+    for title, costs in costs_us.items():
+        low, median, high = statistics.quantiles(map(operator.sub, costs, costs_us["No index"]))
+        print(f"| {title} | {statistics.median(costs):.1f} | {median:.1f} | {low:.1f} to {high:.1f} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.queries", description=__doc__)
+    parser.add_argument("gib", type=float, nargs="?", default=20.0, help="the store's size; default: 20")
+    parser.add_argument("--index-cost", action="store_true", help="measure writing, not queries")
+    options = parser.parse_args()
+    count = max(2, round(options.gib * 2**30 / _RECORD_BYTES / _BATCH)) * _BATCH
+    needed_bytes = (_COST_RECORDS if options.index_cost else count) * _RECORD_BYTES + 2**31
+    if shutil.disk_usage(tempfile.gettempdir()).free < needed_bytes:
+        sys.exit(f"{tempfile.gettempdir()} has too little room. Set TMPDIR to a folder with more.")
+    if options.index_cost:
+        index_cost(_COST_ROUNDS)
+        return
+    with worker(["user_id"]) as shared:
+        users, features = fill(shared, count), shared.store.features
+        index_bytes = sum(features.table(index_name(n)).stats().disk_bytes for n in range(_PARTITIONS))
+        print(
+            f"{count:,} requests of {len(users):,} users, in {features.stats().disk_bytes / 2**30:.1f} GiB."
+        )
+        print(f"The index's files take {index_bytes / count:.0f} bytes a request.")
+        ask(shared.job.store.path, users)
 
 
 if __name__ == "__main__":

@@ -7,18 +7,20 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from jobs.evidence.outcomes import REASONS
-from pipeline.errors import Failure
-from pipeline.follow.output import load_for_reading
+from pipeline.errors import Failure, UsageError
+from pipeline.follow.output import load_for_reading, output_name
 from pipeline.job import Job, load_job
 from pipeline.kafka.cluster import Cluster
 from pipeline.kafka.inputs import Topics
 from pipeline.model import SIDES
-from pipeline.output.compatibility import check_entry
+from pipeline.output.compatibility import check_entry, check_name
 from pipeline.output.destination import Destination, open_destination
-from pipeline.output.entry import Entry, Inputs
+from pipeline.output.entry import Entry
 from pipeline.output.files import FileDestination
 
 THREADS = 8  # S3 takes tens of milliseconds for each request.
+
+NEW_FIX = "Start the job with `fifojoin run`, or check `path` or `topic` under [output]."
 
 Entries = dict[int, Entry]  # by partition
 
@@ -52,19 +54,21 @@ def open_job(path: Path) -> tuple[Job, Entries]:
     """[kafka] is read only for a job that has run on Kafka, as a backfill's file need not have one."""
     job = load_for_reading(path)
     entries = last_entries(job)
-    return load_job(path) if entries and not is_backfill(entries) else job, entries
+    if not entries:
+        raise UsageError(f"{path.name}: {output_name(job)} has no commits.\n{NEW_FIX}")
+    check_name(next(iter(entries.values())), job)
+    return job if is_backfill(entries) else load_job(path), entries
 
 
 def is_backfill(entries: Entries) -> bool:
     return any(entry.inputs.are_files for entry in entries.values())
 
 
-def require_same_job(job: Job, topics: Topics, entries: Entries) -> Inputs:
+def require_same_job(job: Job, topics: Topics, entries: Entries) -> None:
     """Raises Failure unless these commits were made under this job's rules, from these very topics."""
     inputs = topics.describe()
     for entry in entries.values():
         check_entry(entry, job, inputs)
-    return inputs
 
 
 def totals(entries: Iterable[Entry]) -> Counter[str]:

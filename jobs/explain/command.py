@@ -5,9 +5,18 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from jobs.evidence.commits import Entries, explained, is_backfill, last_entries, open_job, require_same_job
+from msgspec.structs import replace
+
+from jobs.evidence.commits import (
+    Entries,
+    count_rejects,
+    explained,
+    is_backfill,
+    last_entries,
+    open_job,
+    require_same_job,
+)
 from jobs.evidence.logs import Logs
-from jobs.evidence.outcomes import REASONS
 from jobs.evidence.scratch import blank_entry, scratch_store
 from jobs.evidence.tables import print_json
 from jobs.evidence.times import read_when
@@ -15,17 +24,17 @@ from jobs.explain.hints import find_hints
 from jobs.explain.inquiry import Inquiry, shown
 from jobs.explain.matching import Found
 from jobs.explain.search import MOST_RECORDS, Search
-from jobs.explain.story import Coverage, Story
+from jobs.explain.story import Coverage, Request, Story
 from jobs.explain.traces import Traces
 from jobs.explain.verdict import verdict
 from jobs.explain.view import render
-from jobs.rejects.writing import replayed_job
+from jobs.rejects.writing import has_replayed, replayed_job
 from jobs.sampling.wording import display
-from pipeline.errors import UsageError
-from pipeline.job import Job, load_job
+from pipeline.errors import Failure, UsageError
+from pipeline.job import Job
 from pipeline.join.sources import Sources
 from pipeline.kafka.inputs import Topics
-from pipeline.model import SIDES
+from pipeline.model import SIDES, Side
 from pipeline.records import formats_for
 from pipeline.records.limits import MAX_ID_BYTES
 from pipeline.routing.envelope import Origin, open_envelope
@@ -38,7 +47,7 @@ def run_explain(path: Path, key: str, at: str | None, seconds: float, as_json: b
     if as_json:
         print_json(story)
     else:
-        display(*render(story))
+        display(*render(story), wrap=False)
 
 
 def explain(path: Path, key_text: str, at_ms: int | None = None, seconds: float = 10) -> Story:
@@ -46,7 +55,6 @@ def explain(path: Path, key_text: str, at_ms: int | None = None, seconds: float 
         raise UsageError(f"A key has 1 to {MAX_ID_BYTES:,} bytes. Give it as the request's record has it.")
     with explained():
         job, entries = open_job(path)
-        job = job if entries else load_job(path)
         story = Story(job=job.name, key=key.decode(errors="replace"))
         with closing(Traces(job, entries, key, seconds)) as traces:
             if is_backfill(entries):
@@ -61,8 +69,9 @@ def explain(path: Path, key_text: str, at_ms: int | None = None, seconds: float 
                 )
                 story.examples = [shown(job, *seen) for seen in traces.examples(None, near_ms, None)]
             story.notes += _limits_of_traces(traces, story)
+        if count_rejects(entries.values()):
+            _tell_of_replay(story, replayed_job(job), key, at_ms, seconds)
         story.verdict = verdict(job, story)
-        _tell_of_replay(story, job, key, seconds)
     return story
 
 
@@ -94,15 +103,28 @@ def _routed_once(actions: list[Found]) -> Iterator[Found]:
             yield found
 
 
-def _tell_of_replay(story: Story, job: Job, key: bytes, seconds: float) -> None:
-    if not any(request.outcome in REASONS for request in story.requests):
+def _tell_of_replay(story: Story, replayed: Job, key: bytes, at_ms: int | None, seconds: float) -> None:
+    try:
+        entries = last_entries(replayed)
+    except Failure as failure:  # Kafka grants access topic by topic.
+        story.notes.append(f"The replays' output was not searched. {str(failure).splitlines()[0]}")
         return
-    replayed = replayed_job(job)
-    near_ms = [request.time_ms for request in story.requests if request.time_ms is not None]
-    with closing(Traces(replayed, last_entries(replayed), key, seconds)) as traces:
-        if sightings := traces.examples(None, near_ms, None):
-            story.examples += [shown(job, *sighting) for sighting in sightings]
-            story.verdict = [*verdict(job, story), "`fifojoin replay` has written for it since the reject."]
+    if not entries:
+        return
+    records = [*story.requests, *story.actions]
+    for logged in records:
+        side: Side = "features" if isinstance(logged, Request) else "actions"
+        logged.is_replayed = has_replayed(entries[0].position, side, logged.partition, logged.offset)
+    has_written = any(logged.is_replayed for logged in records)
+    near_ms = [logged.time_ms for logged in records if logged.time_ms is not None]
+    near_ms += [at_ms] if at_ms else []
+    with closing(Traces(replayed, entries, key, seconds)) as traces:
+        sightings = traces.examples(None, near_ms, None if has_written or not story.requests else [])
+        if has_written and near_ms and not sightings:  # The fix may have changed the times.
+            sightings = traces.examples(None, [], None)
+        if traces.are_examples_cut:
+            story.notes.append(f"Only part of the replays' output was searched. {_LONGER}")
+    story.examples += [replace(shown(replayed, *sighting), state="replayed") for sighting in sightings]
 
 
 def _limits_of_search(search: Search, story: Story) -> Iterator[str]:

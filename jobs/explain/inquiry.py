@@ -47,13 +47,8 @@ class Inquiry:
         records: Sequence[Found],
         rejects: Rejects,
     ) -> None:
-        self._job, self._formats, self._store, self._entry, self._rejects = (
-            job,
-            formats,
-            store,
-            entry,
-            rejects,
-        )
+        self._job, self._formats, self._store = job, formats, store
+        self._entry, self._rejects = entry, rejects
         own = [found for found in records if found.partition == entry.partition]
         self._features, self._actions = (
             [f for f in own if f.side == side] for side in ("features", "actions")
@@ -125,7 +120,7 @@ class Inquiry:
             request.left_out.setdefault(why, []).append(item.decode(errors="replace"))
 
     def _action(self, rerun: Rerun, found: Found) -> Action:
-        action = Action(*_logged(rerun, found), found.type, found.item)
+        action = Action(*_logged(rerun, found), type=found.type, item=found.item)
         if found.time_ms is not None and self._times_ms:
             request = rerun.request_of(found)
             times_ms = [request.time_ms or 0] if request else self._times_ms
@@ -140,16 +135,8 @@ class Inquiry:
 def _logged(rerun: Rerun, found: Found) -> tuple[int, int, int | None, int, str, str | None, bool]:
     record = found.record
     outcome, error = rerun.fates[found.side, record.offset]
-    size_bytes = len(record.value or b"")
-    return (
-        found.partition,
-        record.offset,
-        found.time_ms,
-        size_bytes,
-        outcome,
-        error,
-        rerun.is_committed(found),
-    )
+    size_bytes, is_committed = len(record.value or b""), rerun.is_committed(found)
+    return found.partition, record.offset, found.time_ms, size_bytes, outcome, error, is_committed
 
 
 def _accounts_for(rerun: Rerun, sightings: Sequence[Sighting]) -> bool:

@@ -48,14 +48,8 @@ class Rerun:
         self._job, self._formats, self._rejects, self._late_from = job, formats, rejects, late_from
         self._committed, local = entry.position, store.open(entry)
         self._position = Position.start(actions_from_ms=entry.position.actions_from_ms)
-        parts = (
-            job,
-            WatchedFormats(formats, self._build),
-            local.requests,
-            local.actions,
-            self._position,
-            self,
-        )
+        watched = WatchedFormats(formats, self._build)
+        parts = job, watched, local.requests, local.actions, self._position, self
         self._join, self._context = Join(*parts), Context(*parts)
         self._failures: dict[int, Unusable] = {}  # by the request's time
         self._is_forecast = False

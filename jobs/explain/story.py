@@ -30,6 +30,7 @@ class Logged(Struct):
     outcome: str
     error: str | None
     is_committed: bool  # If not, the outcome is a forecast.
+    is_replayed: bool = False  # The outcome is still the job's own.
 
 
 class Request(Logged):
@@ -51,7 +52,8 @@ class Example(Struct):
     labels: dict[str, float]
     weight: float
     # published: seen in the output. written: due by the last commit, and not seen. forecast: not due yet.
-    state: Literal["published", "written", "forecast"]
+    # replayed: seen in the replays' output.
+    state: Literal["published", "written", "forecast", "replayed"]
     place: str | None
 
 

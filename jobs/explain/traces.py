@@ -50,8 +50,6 @@ class Traces:
         self, partition: int | None, near_ms: Sequence[int], due: Sequence[Outcome] | None
     ) -> list[Sighting]:
         """Stops once it has all that are due. Where none is, it only makes a short check."""
-        if not self._entries:
-            return []
         job, missing = self._job, Counter(due or ())
         sightings: list[Sighting] = []
         budget = Budget(self._seconds, _SPARE_BYTES if due == [] and self._seconds != inf else inf)

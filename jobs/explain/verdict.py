@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
 from jobs.evidence.outcomes import REASONS
 from jobs.evidence.times import exact_moment
 from jobs.explain.story import Action, Example, LeftOut, Request, Story
@@ -22,9 +24,17 @@ _MISSES = {
 
 def verdict(job: Job, story: Story) -> list[str]:
     requests = [request for request in story.requests if request.outcome != "duplicate"]
-    sentences = [sentence for request in requests for sentence in _of_request(job, story, request)]
-    if not requests:
-        sentences += _of_no_request(job, story)
+    sentences = []
+    if replayed := [example for example in story.examples if example.state == "replayed"]:
+        sentences.append(f"`fifojoin replay` has written {_kinds(job, replayed)} for it.")
+    elif any(logged.is_replayed for logged in (*story.requests, *story.actions)):
+        sentences.append("It was replayed, but no example with this key was found in the replays' output.")
+    is_replayed = bool(sentences)
+    # The rest is what the job itself did.
+    story = replace(story, examples=[example for example in story.examples if example.state != "replayed"])
+    own_account = [s for request in requests for s in _of_request(job, story, request, is_replayed)]
+    first, *rest = own_account or _of_no_request(job, story)
+    sentences += [f"In the job itself: {first}" if is_replayed else first, *rest]
     if duplicates := len(story.requests) - len(requests):
         sentences.append(f"{counted(duplicates, 'later feature record')} with this key counted as duplicate.")
     own = {request.partition for request in story.requests}
@@ -34,9 +44,10 @@ def verdict(job: Job, story: Story) -> list[str]:
             "cannot meet. Produce both logs with the same key and partitioner, or set route = true under "
             "[actions]."
         )
-    if requests and (misses := Counter(a.outcome for a in story.actions if a.outcome in _MISSES)):
+    misses = Counter(a.outcome for a in story.actions if a.outcome in _MISSES and not a.is_replayed)
+    if requests and misses:
         parts = ", ".join(f"{count:,} {_MISSES[outcome]}" for outcome, count in misses.items())
-        sentences.append(f"Actions that did not count: {parts}.")
+        sentences.append(f"Actions that did not count{' in the job' * is_replayed}: {parts}.")
     return sentences
 
 
@@ -57,14 +68,14 @@ def _of_no_request(job: Job, story: Story) -> Iterator[str]:
         yield f"Rejected, as it did not come within the TTL: {counted(outcomes['no_features'], 'action')}."
 
 
-def _of_request(job: Job, story: Story, request: Request) -> Iterator[str]:
+def _of_request(job: Job, story: Story, request: Request, is_replayed: bool) -> Iterator[str]:
     examples = [example for example in story.examples if example.time_ms == request.time_ms]
     if request.outcome in REASONS:
         tense = "was" if request.is_committed and not _is_open(request) else "will be"
         yield f"The feature record {tense} rejected as {request.outcome}: {request.error}."
         if examples:
             yield f"The output has {_kinds(job, examples)} of it."
-        else:
+        elif not is_replayed:
             yield "So it has no example. Once the cause is mended, try `fifojoin replay`."
     elif request.outcome == "before_start":
         yield "No example: the request is older than the `start` from which this job began to read."

@@ -48,7 +48,7 @@ def render(story: Story) -> Iterator[RenderableType]:
         )
         yield from _some(["example", "item", "labels", "weight", "state"], [_example(e) for e in examples])
         places = dict.fromkeys(example.place for example in examples[:_MOST_ROWS] if example.place)
-        yield from (Text(f"in {plain(place)}", no_wrap=True, overflow="ignore") for place in places)
+        yield from (f"in {plain(place)}" for place in places)
     if story.coverage:
         parts = (
             f"{c.searched:,} of {c.offsets:,} offsets of the {side}" for side, c in story.coverage.items()
@@ -75,7 +75,7 @@ def _outcome(logged: Logged) -> str:
     text = (
         f"{logged.outcome}: {logged.error}" if logged.error else _OUTCOMES.get(logged.outcome, logged.outcome)
     )
-    return text if logged.is_committed else f"{text} (not committed yet)"
+    return text + " (not committed yet)" * (not logged.is_committed) + " (replayed)" * logged.is_replayed
 
 
 def _action(action: Action) -> list[str]:
@@ -90,4 +90,10 @@ def _example(example: Example) -> list[str]:
     if example.action_time_ms is not None:
         kind += f" at {exact_delay(example.action_time_ms - example.time_ms)}"
     labels = " ".join(f"{name}={value:g}" for name, value in example.labels.items())
-    return [kind, example.item or "", labels, f"{example.weight:g}", _STATES.get(example.state, "published")]
+    return [
+        kind,
+        example.item or "",
+        labels,
+        f"{example.weight:g}",
+        _STATES.get(example.state, example.state),
+    ]

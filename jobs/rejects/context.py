@@ -40,7 +40,7 @@ class Context:
                 self._held[original.partition, original.key].append(
                     (original.time_ms, original.record.offset)
                 )
-        # Without corrections, an action after the close changes nothing, so its request need not be found.
+        # Without corrections, a late action changes nothing, so its request need not be found.
         can_count = self._job.join.emit == "on_action" or self._job.join.correct_until_ms is not None
         for original in originals.of("actions"):
             partitions = {original.partition}
@@ -49,7 +49,7 @@ class Context:
                 # A router sends an action that it cannot read to any partition.
                 count = self._entries[original.partition].inputs.partitions
                 partitions |= {hashed(original.key) % count for hashed in PARTITIONERS.values()}
-            if not original.is_replayed and (can_count or original.key in self.spans):
+            if not original.is_replayed and (can_count or not original.is_late or original.key in self.spans):
                 # Its request may be the duplicate of one that is a TTL older.
                 self._add(original, partitions & self._entries.keys(), self._job.store.ttl_ms)
 

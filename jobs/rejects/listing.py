@@ -72,7 +72,7 @@ def run_rejects(path: Path, wanted: Wanted, show: int, read_all: bool, as_json: 
                 return
             budget = Budget(inf if read_all else _SECONDS)
             causes = _group(job, _within(lines, budget), wanted, show)
-    display(*_render(job, entries, causes, budget.is_spent))
+    display(*_render(job, entries, causes, budget.is_spent), wrap=False)
 
 
 def _within(lines: Iterable[bytes], budget: Budget) -> Iterator[Reject]:
@@ -102,12 +102,12 @@ def _render(job: Job, entries: Entries, causes: list[_Cause], is_cut: bool) -> I
     ever = count_rejects(entries.values())
     listed = sum(cause.count for cause in causes)
     of_all = f", of {ever:,} that the job has ever written" if listed < ever else ""
-    yield Text(f"{counted(listed, 'reject')} in {plain(output_name(job))}{of_all}.", "bold", overflow="fold")
+    yield Text(f"{counted(listed, 'reject')} in {plain(output_name(job))}{of_all}.", "bold")
     if is_cut:
         yield Text(f"Stopped after {_SECONDS} s. Give --since or --all.", "yellow")
     for cause in causes[:_SHOWN_CAUSES]:
         yield Text.assemble((f"\n{cause.count:,} {cause.title}: ", "bold"), plain(cause.error, 400))
-        yield from (Text(f"  {sample}", "dim", overflow="fold") for sample in cause.samples)
+        yield from (Text(f"  {sample}", "dim") for sample in cause.samples)
         yield f"  {_ADVICE[cause.reason]}"
     if len(causes) > _SHOWN_CAUSES:
         yield f"\nThere are {len(causes) - _SHOWN_CAUSES:,} rarer causes. Narrow it with --reason or --match."

@@ -30,6 +30,7 @@ class Original(NamedTuple):
     record: Record  # mended
     holds_key: bool  # The job stored it and failed on it later, so it took its retries for duplicates.
     is_replayed: bool
+    is_late: bool  # It was rejected as late, and the fix has left it as it was.
 
 
 def identify(formats: Formats, side: Side, record: Record) -> tuple[bytes, int] | None:
@@ -45,7 +46,7 @@ class Originals:
 
     def __init__(self, job: Job, formats: Formats, fix: Fix | None, folder: Path, summary: Summary) -> None:
         self._job, self._formats, self._fix, self._folder, self._summary = job, formats, fix, folder, summary
-        self._late: dict[int, BitMap64] = defaultdict(BitMap64)  # of the features
+        self._late: dict[tuple[Side, int], BitMap64] = defaultdict(BitMap64)
         self.offsets: dict[tuple[Side, int], BitMap64] = defaultdict(BitMap64)  # of all, by partition
 
     def gather(self, entries: Entries, logs: Logs, from_ms: int, writer: Writer) -> None:
@@ -79,8 +80,8 @@ class Originals:
                     # One of a later commit than those that were read is left for the next replay.
                     if reject.side(self._job) == side and entry and offset < entry.position.of(side).offset:
                         self.offsets[side, partition].add(offset)
-                        if (side, reject.reason) == ("features", "late"):
-                            self._late[partition].add(offset)
+                        if reject.reason == "late":
+                            self._late[side, partition].add(offset)
 
     def _read(self, side: Side, partition: int, record: Record, is_replayed: bool) -> Original | None:
         mended, holds_key = self._mended(side, record), False
@@ -92,10 +93,11 @@ class Originals:
         if identity is None:
             self._summary.count(side, "no_example", records=not is_replayed)
             return None
-        if side == "features" and record.offset not in self._late[partition]:
+        was_late = record.offset in self._late[side, partition]
+        if side == "features" and not was_late:
             with suppress(Unusable):
                 holds_key = self._formats.identify(record)[0] == identity[0]
-        return Original(partition, *identity, mended, holds_key, is_replayed)
+        return Original(partition, *identity, mended, holds_key, is_replayed, was_late and mended == record)
 
     def _mended(self, side: Side, record: Record) -> Record:
         if self._fix is None or record.value is None:

@@ -25,6 +25,8 @@ from pipeline.model import Formats, Pieces, Reason, Record, Request, Side, Subje
 from pipeline.worker.local import LocalStore
 
 _BATCH_RECORDS = 64
+# What becomes of the actions in the window of a request that writes nothing, where it is not the same.
+_OF_ACTIONS: dict[Verdict, Verdict] = {"still_invalid": "no_request", "done_before": "window_closed"}
 _Place = tuple[Side, int, int]  # a partition and an offset in Kafka
 
 
@@ -68,11 +70,15 @@ class Rejoin:
             self._waiting[original.key][offset] = place
             return
         is_duplicate = position.counts["features.duplicate"] > duplicates
-        self._summary.count(side, *self._verdict or ("done_before" if is_duplicate else "no_example", None))
+        otherwise: Verdict = "done_before" if is_duplicate else "no_example"
+        verdict, error = self._verdict or (otherwise, None)
+        self._summary.count(side, verdict, error)
         waiting = self._waiting.get(original.key, {}) if side == "features" else {}
         met = [waiting.pop(at) for at in list(waiting) if at not in position.waiting]
         has_written = self._summary.examples > examples
-        self._summary.count("actions", "with_request" if has_written else "no_example", records=len(met))
+        self._summary.count(
+            "actions", "with_request" if has_written else _OF_ACTIONS.get(verdict, verdict), records=len(met)
+        )
         if has_written:
             self._writer.note([place, *met])
 

@@ -53,7 +53,7 @@ def run_replay(path: Path, fix: str | None, since: str | None, dry_run: bool, as
     if as_json:
         print_json(summary)
     else:
-        display(*_render(summary))
+        display(*_render(summary), wrap=False)
 
 
 def _replay(job: Job, entries: Entries, fix: str | None, from_ms: int, summary: Summary) -> None:

@@ -28,7 +28,7 @@ MEANINGS: dict[Verdict, str] = {
     "not_yet": "the job still has the state for their request's time. Replay again after the TTL",
     "still_invalid": "still fail. Mend the job file, its schema or its hook, or give --fix",
     "window_closed": "their window has closed, and a written example never changes",
-    "no_request": "no usable request has their key, item and time",
+    "no_request": "no usable request has their key, item and time. If it was rejected, mend it too",
     "deleted": "Kafka has deleted them",
     "actions_deleted": "Kafka has deleted actions of their window, so the labels could be wrong",
     "output_deleted": "the output's retention has passed their time, so an example could be doubled",

@@ -33,6 +33,10 @@ def replayed_job(job: Job) -> Job:
     return replace(job, output=replace(job.output, path=path, topic=topic, retention_ms=None))
 
 
+def has_replayed(position: Position, side: Side, partition: int, offset: int) -> bool:
+    return (partition << 48 | offset) in position.of(side).skipped
+
+
 class Writer:
     """Until `claim`, it changes nothing and drops what it is given."""
 
@@ -58,7 +62,7 @@ class Writer:
         self._open, self._position = (entry, self._destination.stage(entry)), entry.position
 
     def has_replayed(self, side: Side, partition: int, offset: int) -> bool:
-        return (partition << 48 | offset) in self._position.of(side).skipped
+        return has_replayed(self._position, side, partition, offset)
 
     def note(self, records: Iterable[tuple[Side, int, int]]) -> None:
         """Takes the records behind the examples just added, so that one commit has both."""

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable
 
 from rich.console import Console, RenderableType
+from rich.text import Text
 
 _UNITS_MS = [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)]
 _ROUND_MS = [
@@ -13,12 +14,12 @@ _ROUND_MS = [
 ]
 
 
-def display(*parts: RenderableType) -> None:
-    """Prints at the terminal's width. Nothing in a user's text is taken for markup."""
+def display(*parts: RenderableType, wrap: bool = True) -> None:
+    """Nothing in a user's text is taken for markup. Without `wrap`, lines stay whole, to be copied."""
     console = Console(markup=False, emoji=False, highlight=False)
     with console.capture() as captured:
         for part in parts:
-            console.print(part)
+            console.print(part, soft_wrap=not wrap and isinstance(part, str | Text))
     print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
 
 

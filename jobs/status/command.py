@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
-from rich.console import Console
+from rich.console import Console, Group
 from rich.live import Live
 
 from jobs.evidence.commits import explained
@@ -23,14 +23,14 @@ def run_status(path: Path, as_json: bool, every_s: float | None) -> None:
         first = survey.take()
         if every_s is not None:
             with suppress(KeyboardInterrupt):
-                _watch(_reports(survey, first, every_s), as_json)
+                _watch(reports_of(survey, first, every_s), as_json)
         elif as_json:
             print_json(first)
         else:
-            display(render(first))
+            display(*render(first), wrap=False)
 
 
-def _reports(survey: Survey, report: Report, every_s: float) -> Iterator[Report]:
+def reports_of(survey: Survey, report: Report, every_s: float) -> Iterator[Report]:
     """Outlasts an outage of the output, with the last figures that it had."""
     while True:
         yield report
@@ -48,9 +48,9 @@ def _watch(reports: Iterator[Report], as_json: bool) -> None:
     if console.is_terminal and not as_json:
         with Live(console=console, auto_refresh=False) as live:
             for report in reports:
-                live.update(render(report), refresh=True)
+                live.update(Group(*render(report)), refresh=True)
     for report in reports:
         if as_json:
             print_json(report, indent=-1)
         else:
-            display(render(report), "")
+            display(*render(report), "", wrap=False)

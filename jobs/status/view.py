@@ -3,8 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from rich.console import Group, RenderableType
-from rich.table import Table
+from rich.console import RenderableType
 from rich.text import Text
 
 from jobs.evidence.outcomes import REASONS
@@ -18,33 +17,26 @@ _KINDS = ("positive", "negative", "correction")
 _STYLES = {"error": "bold red", "warning": "yellow"}
 
 
-def render(report: Report) -> RenderableType:
+def render(report: Report) -> Iterator[RenderableType]:
     head = f"{report.job}: {'backfill, ' * report.is_backfill}{report.state}"
     if report.state == "running" and report.workers is not None:
         head += f" on {counted(report.workers, 'worker')}"
     if report.partitions:
         head += f", last commit {_ago(report, max(p.commit_ms for p in report.partitions))} ago"
-    parts = [Text(head, "bold"), _problems(report)]
+    yield Text(head, "bold")
+    for problem in report.problems:
+        yield Text.assemble((f"{problem.level:9}", _STYLES[problem.level]), plain(problem.text))
+        yield " " * 9 + plain(problem.fix)
+    if not report.problems:
+        yield Text("No problems found.", "green")
     if report.partitions:
-        parts += ["", _counts(report), "", *(Text(plain(line)) for line in _lines(report))]
+        yield from ["", _counts(report), "", *map(plain, _lines(report))]
     if report.partitions and not report.is_backfill:
-        parts += ["", *_partitions(report)]
-    return Group(*parts)
+        yield from ["", *_partitions(report)]
 
 
 def _ago(report: Report, time_ms: int) -> str:
     return duration(max(0, report.time_ms - time_ms) // 1000 * 1000)
-
-
-def _problems(report: Report) -> RenderableType:
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column(no_wrap=True)
-    grid.add_column(overflow="fold")
-    for problem in report.problems:
-        grid.add_row(
-            Text(problem.level, _STYLES[problem.level]), Text(f"{plain(problem.text)}\n{plain(problem.fix)}")
-        )
-    return grid if report.problems else Text("No problems found.", "green")
 
 
 def _counts(report: Report) -> RenderableType:

@@ -48,18 +48,26 @@ def settings_of(job: Job) -> dict[str, Any]:
     return msgspec.json.decode(msgspec.json.encode(settings), type=dict[str, Any])
 
 
+def _where(job: Job) -> str:
+    return job.output.path or f'topic "{job.output.topic}"'
+
+
+def check_name(entry: Entry, job: Job) -> None:
+    if entry.job != job.name:
+        raise UsageError(
+            f'{job.path.name}: {_where(job)} is the output of the job "{entry.job}".\n'
+            f'Give "{job.name}" an output of its own.'
+        )
+
+
 def check_entry(entry: Entry, job: Job, inputs: Inputs) -> None:
-    where = job.output.path or f'topic "{job.output.topic}"'
+    where = _where(job)
     if entry.inputs.are_files and not inputs.are_files:
         raise UsageError(
             f"{job.path.name}: {where} is the output of a backfill.\n"
             "Give the Kafka job its own `path` under [output]. A trainer can read both."
         )
-    if entry.job != job.name:
-        raise UsageError(
-            f'{job.path.name}: {where} is the output of the job "{entry.job}".\n'
-            f'Give "{job.name}" an output of its own.'
-        )
+    check_name(entry, job)
     # Until an input has had a valid record, how it is read can still be mended.
     unread = tuple(side for side in SIDES if entry.position.of(side).newest_ms == NEVER)
     for name, now in settings_of(job).items():

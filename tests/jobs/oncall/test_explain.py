@@ -30,7 +30,7 @@ def test_every_key_is_explained_as_the_job_treated_it(service, rules):
             "actions", [action(key, ms, **{n: dice.choice(v) for n, v in details.items()}) for key in keys]
         )
     service.run("--close-windows")
-    stories = [explain(service.job_file(), key) for key in keys]
+    stories = [explain(service.job_file(), key, seconds=600) for key in keys]
     told = [
         (s.key.encode(), e.item.encode(), e.labels["click"], e.weight) for s in stories for e in s.examples
     ]
@@ -54,12 +54,13 @@ def test_it_tells_what_timing_did_and_what_is_still_to_come(service):
     service.settings["store"] |= {"ttl": "1h", "index": ["text"]}
     service.send("features", [request("slow")])
     service.pass_time(60_000)
-    assert "No commit has covered the request yet" in service.command("explain", "slow")
     service.run()
     service.send("actions", [action("slow", 500), action("orphan", 60_000)])
     service.send("features", [request("[red]\x1b'\n", 60_000)])
     service.run()
     service.send("actions", [action("later-60000-0", 61_000)])
+    service.send("features", [request("fresh", 61_000)])
+    assert "No commit has covered the request yet" in service.command("explain", "fresh")
     text = service.command("explain", "slow")
     assert "It became 1 negative example" in text
     assert "1 came after the window had closed" in text

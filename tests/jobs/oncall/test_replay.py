@@ -7,19 +7,11 @@ import pytest
 from jobs.rejects.writing import Writer
 from pipeline.errors import Failure, UsageError
 from pipeline.output.files import FileDestination
-from tests.jobs.oncall.watched import T, action, request
+from tests.jobs.oncall.watched import MEND, T, action, request, timeless
 
 pytestmark = pytest.mark.xdist_group("kafka")
 
-MEND = """
-def f(side, payload):
-    return payload.replace(b'"when"', b'"ts"').replace(b"1.5", b'"mended"')
-"""
 HOUR = 3_600_000
-
-
-def timeless(key, ms=0, **fields):
-    return {"key": key, "when": T + ms, **fields}
 
 
 @pytest.fixture
@@ -93,6 +85,39 @@ def test_a_mended_action_corrects_a_negative_once(service, fix):
     assert service.ask("replay", *fix)["examples"] == 0
     with service.replayed():
         assert [(e["join_item"], e["join_correction"]) for e in service.examples()] == [(b"x", b"click")]
+    headline, *_, misses = service.ask("explain", "a")["verdict"]
+    assert headline == "`fifojoin replay` has written 1 correction for it."
+    assert misses == "Actions that did not count in the job: 2 rejected as invalid."
+
+
+def test_an_action_is_blamed_on_a_closed_window_only_if_it_had_one(service, fix):
+    service.send("features", [timeless("a"), request("b", text=1.5), request("ok")])
+    service.send("actions", [action("a", 100), action("orphan", 100)])
+    service.pass_time(HOUR)
+    service.run()
+    # These come when the job has forgotten their requests, so it rejects them as no_features too.
+    service.send("actions", [action("b", 100), action("ok", 100)])
+    service.run()
+    assert service.replay("--dry-run") == {
+        ("features", "still_invalid"): 2,
+        ("actions", "no_request"): 3,
+        ("actions", "window_closed"): 1,
+    }
+    assert service.replay(*fix) == {
+        ("features", "replayed"): 2,
+        ("actions", "with_request"): 2,
+        ("actions", "no_request"): 1,
+        ("actions", "window_closed"): 1,
+    }
+    story = service.ask("explain", "a")
+    headline, reject = story["verdict"]
+    assert headline == "`fifojoin replay` has written 1 positive example for it."
+    assert reject.startswith("In the job itself: The feature record was rejected as invalid")
+    assert [logged["is_replayed"] for logged in story["requests"] + story["actions"]] == [True, True]
+    assert [(e["labels"], e["state"]) for e in story["examples"]] == [({"click": 1}, "replayed")]
+    assert f"\nin {story['examples'][0]['place']}\n" in service.command("explain", "a", columns=30)
+    assert str(service.folder / "out/replayed") in service.command("replay", columns=30)
+    assert "replay" not in " ".join(service.ask("explain", "ok")["verdict"])
 
 
 def test_a_replay_that_dies_or_is_overtaken_doubles_nothing(service, fix, monkeypatch):

@@ -4,15 +4,12 @@ import json
 
 import pytest
 
-from tests.jobs.oncall.watched import T, action, request
+from jobs.evidence.commits import last_entries, totals
+from pipeline.job import load_job
+from tests.jobs.oncall.watched import MEND, T, action, request, timeless
 from tests.service import eventually
 
 pytestmark = pytest.mark.xdist_group("kafka")
-
-MEND = """
-def f(side, payload):
-    return payload.replace(b'"when"', b'"ts"').replace(b"1.5", b'"mended"')
-"""
 
 
 @pytest.fixture(params=["folder", "s3", "topic", "routed"])
@@ -35,25 +32,24 @@ def test_an_operator_finds_a_fault_and_replays_it_while_the_job_runs(job):
     job.send(
         "features", [request("clicked"), request("plain"), request("bad", text=1.5), request("clicked", 5)]
     )
-    job.send("features", [{"key": "timeless", "when": T}])
+    job.send("features", [timeless("timeless")])
     job.send("actions", [action("clicked", 2000), action("bad", 3000), action("plain", hour + 500)])
-    job.send("actions", [{"key": "timeless", "when": T + 1000}])
+    job.send("actions", [timeless("timeless", 1000)])
     job.pass_time(3 * hour)
     job.send("features", [request("open", 3 * hour + 1), request("too new", 3 * hour + 1, ts="never")])
-    process = job.start()
+    process, loaded = job.start(), load_job(job.job_file())
 
-    def settled():
-        report = job.ask("status")
-        counts = report["counts"]
-        is_read = (counts.get("features.read"), counts.get("actions.read")) == (39, 36)
-        is_past = all((partition["horizon_ms"] or 0) > T + hour for partition in report["partitions"])
-        return is_read and is_past and counts.get("windows.closed") == 3 and report
+    def is_settled():
+        entries = last_entries(loaded).values()
+        counts = totals(entries)
+        is_done = (counts["features.read"], counts["actions.read"], counts["windows.closed"]) == (39, 36, 3)
+        return is_done and all(entry.position.horizon_ms > T + hour for entry in entries)
 
-    report = eventually(settled)
+    eventually(is_settled, 120)
+    report = job.ask("status")
     assert (report["state"], report["workers"], report["open_windows"]) == ("running", 1, 33)
     assert report["lag"]["features"]["records"] == 0
     assert [report["counts"][f"examples.{kind}"] for kind in ("positive", "negative")] == [1, 1]
-    assert "rejects" in [problem["code"] for problem in report["problems"]]
     assert f"{job.name}: running on 1 worker" in job.command("status")
 
     story = job.ask("explain", "clicked")
@@ -79,4 +75,6 @@ def test_an_operator_finds_a_fault_and_replays_it_while_the_job_runs(job):
     assert job.replayed_labels() == [("bad", 1), ("timeless", 1)]
     assert "`fifojoin replay` has written" in job.command("explain", "bad")
     assert process.stop() == 0
+    # While it runs, they are reported only as long as the commit log reaches back to them.
+    assert "rejects" in [problem["code"] for problem in job.ask("status")["problems"]]
     assert job.labels() == [("clicked", 1), ("plain", 0)]

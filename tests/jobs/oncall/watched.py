@@ -10,6 +10,10 @@ from jobs.cli import app
 from tests.service import Service
 
 T = 1_767_225_600_000
+MEND = """
+def f(side, payload):
+    return payload.replace(b'"when"', b'"ts"').replace(b"1.5", b'"mended"')
+"""
 
 
 def request(key, ms=0, **fields):
@@ -20,10 +24,16 @@ def action(key, ms, **fields):
     return {"key": key, "ts": T + ms, **fields}
 
 
+def timeless(key, ms=0, **fields):
+    """MEND mends it."""
+    return {"key": key, "when": T + ms, **fields}
+
+
 class Watched(Service):
-    def command(self, name, *flags):
-        words = [name, str(self.job_file()), *flags]
-        return CliRunner().invoke(app, words, catch_exceptions=False, env={"COLUMNS": "200"}).stdout
+    def command(self, name, *flags, columns=200):
+        unhurried = {"explain": ["--seconds", "600"], "rejects": ["--all"]}.get(name, [])
+        words = [name, str(self.job_file()), *unhurried, *flags]
+        return CliRunner().invoke(app, words, catch_exceptions=False, env={"COLUMNS": str(columns)}).stdout
 
     def ask(self, name, *flags):
         return json.loads(self.command(name, *flags, "--json"))

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from rich.filesize import decimal
 
+from jobs.evidence.commits import NEW_FIX
 from jobs.evidence.outcomes import REASONS
 from jobs.sampling.wording import counted, duration, share
-from jobs.status.report import Partition, Problem, Report
+from jobs.status.report import Lag, Partition, Problem, Report
 from pipeline.job import Job
 from pipeline.model import SIDES, Side
 
@@ -19,8 +20,7 @@ _CHECK = "`fifojoin check` compares the two logs' keys, and `fifojoin explain` f
 
 def diagnose(job: Job, report: Report) -> Iterator[Problem]:
     if report.state == "new":
-        fix = "Start it with `fifojoin run`, or check `path` or `topic` under [output]."
-        yield Problem("warning", "new", f"{report.output} has no commits.", fix)
+        yield Problem("warning", "new", f"{report.output} has no commits.", NEW_FIX)
         return
     if not report.is_backfill:
         for rule in (_owners, _deletions, _lags, _router, _silence, _disk):
@@ -59,7 +59,7 @@ def _owners(job: Job, report: Report) -> Iterator[Problem]:
 def _deletions(job: Job, report: Report) -> Iterator[Problem]:
     for side in SIDES:
         kept = [(p.partition, p.of(side), p.of(side).oldest_offset or 0) for p in report.partitions]
-        if lost := [number for number, its, low in kept if low > its.offset and its.newest_ms is not None]:
+        if lost := [number for number, its, low in kept if low > its.offset and its.read]:
             text = f"Kafka has deleted {side} of {_named(lost)} that the job has not read."
             fix = "To go on without them, run once with --accept-data-loss. Raise the topic's retention."
             yield Problem("error", "data_lost", text, fix)
@@ -77,11 +77,14 @@ def _patience_ms(job: Job) -> int:
 def _lags(job: Job, report: Report) -> Iterator[Problem]:
     since_ms = report.time_ms - _patience_ms(job)
 
+    # Kafka may have stopped answering after the partitions' lags were read, and before their times were.
+    overdue = [
+        side for side in SIDES if (report.lag.get(side, Lag(0)).unread_since_ms or since_ms) < since_ms
+    ]
+
     def is_stalled(partition: Partition) -> bool:
-        waits = (
-            partition.of(s).lag and (report.lag[s].unread_since_ms or since_ms) < since_ms for s in SIDES
-        )
-        return partition.state == "running" and partition.commit_ms < since_ms and any(waits)
+        waits = any(partition.of(side).lag for side in overdue)
+        return partition.state == "running" and partition.commit_ms < since_ms and waits
 
     if stalled := list(filter(is_stalled, report.partitions)):
         age = duration(report.time_ms - min(partition.commit_ms for partition in stalled))
@@ -106,30 +109,47 @@ def _router(job: Job, report: Report) -> Iterator[Problem]:
 
 
 def _silence(job: Job, report: Report) -> Iterator[Problem]:
-    rules = job.join
-    newest_ms = {s: max(p.of(s).newest_ms or 0 for p in report.partitions) for s in SIDES}
+    rules, partitions, patience_ms = job.join, report.partitions, _patience_ms(job)
+    # A device whose clock is fast must not make the other log look old.
+    newest_ms = {s: min(max(p.of(s).newest_ms or 0 for p in partitions), report.time_ms) for s in SIDES}
+    first_ms = min((p.first_ms for p in partitions if p.first_ms), default=newest_ms["features"])
     # Actions go on for a while after the last request, whatever the reason that it was the last.
     allowed_ms: dict[Side, int] = {"actions": 0, "features": rules.correct_until_ms or rules.window_ms}
     for side, twin in (SIDES, SIDES[::-1]):
-        gap_ms = newest_ms[twin] - (newest_ms[side] or newest_ms[twin])
+        # The routed topic always has heartbeats to read.
         lag = report.lag.get("router" if side == "actions" and "router" in report.lag else side)
-        is_quiet = gap_ms > allowed_ms[side] + 2 * rules.grace_ms + _patience_ms(job)
-        if report.state == "running" and is_quiet and lag and not lag.records:
+        if (
+            report.state != "running"
+            or not lag
+            or lag.records
+            or (report.lag[side].behind_ms or 0) > patience_ms
+        ):
+            continue
+        limit_ms = allowed_ms[side] + 2 * rules.grace_ms + patience_ms
+        if report.counts.get(f"{side}.read"):
+            gap_ms = newest_ms[twin] - (newest_ms[side] or newest_ms[twin])
+            is_quiet = gap_ms > limit_ms
             text = f"The newest of the {side} is {duration(gap_ms)} older than the newest of the {twin}."
-            if side == "actions" and rules.emit == "on_close":
-                limit = duration(rules.silence_limit_ms)
-                text += f" Windows are held for up to {limit} of silence, and then close as negatives."
-            yield Problem("error", f"silent_{side}", text, f"Check the program that logs the {side}.")
+        else:
+            read = report.counts.get(f"{twin}.read", 0)
+            is_quiet = read >= _ENOUGH and (side == "features" or newest_ms[twin] - first_ms > limit_ms)
+            text = f"The job has read {read:,} {twin}, and no {side} at all."
+        if side == "actions" and rules.emit == "on_close":
+            limit = duration(rules.silence_limit_ms)
+            text += f" Windows are held for up to {limit} of silence, and then close as negatives."
+        if is_quiet:
+            fix = f"Check the program that logs the {side}, and `topic` under [{side}]."
+            yield Problem("error", f"silent_{side}", text, fix)
 
 
 def _disk(job: Job, report: Report) -> Iterator[Problem]:
-    if report.state == "running" and job.store.path.is_dir():
+    try:
         disk = shutil.disk_usage(job.store.path)
-        if disk.free < min(disk.total // 8, 2**30):
-            text = f"The disk of {job.store.path} has only {decimal(disk.free)} free."
-            yield Problem(
-                "error", "disk", text, "Free some. Workers stop reading features before it is full."
-            )
+    except OSError:  # No worker has run on this machine.
+        return
+    if report.state != "complete" and disk.free < min(disk.total // 8, 2**30):
+        text = f"The disk of {job.store.path} has only {decimal(disk.free)} free."
+        yield Problem("error", "disk", text, "Free some. Workers stop reading features before it is full.")
 
 
 def _joins(report: Report) -> Iterator[Problem]:
@@ -148,14 +168,15 @@ def _joins(report: Report) -> Iterator[Problem]:
         ),
     }
     before, joined = total - recent, counts["actions.joined"]
+    readable = counts["actions.read"] - counts["actions.invalid"] - counts["actions.too_large"]
     for outcome, (what, fix) in missed.items():
         count = counts[f"actions.{outcome}"]
         # Ignored types are often most of a log.
-        is_many = count > joined if outcome != "ignored" else count == counts["actions.read"]
+        is_many = count > joined if outcome != "ignored" else count == readable
         if is_many and (count >= _ENOUGH or (count and not total["actions.joined"])):
             text = f"{counted(count, 'action')} {what}, against {joined:,} joined."
-            yield Problem("warning" if joined else "error", f"mostly_{outcome}", text, fix)
-    if before["features.read"] and recent["features.read"]:
+            yield Problem("warning" if joined or count < _ENOUGH else "error", f"mostly_{outcome}", text, fix)
+    if before["actions.joined"] >= _ENOUGH and before["features.read"] and recent["features.read"]:
         usual, now = (some["actions.joined"] / some["features.read"] for some in (before, recent))
         if usual * recent["features.read"] >= _ENOUGH and now < usual / 2:
             text = f"Joined actions have fallen from {share(usual, 1)} to {share(now, 1)} of the requests."

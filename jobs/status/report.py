@@ -16,6 +16,7 @@ JobState = Literal["new", "running", "stopped", "complete"]
 class Progress(Struct):
     """One log of one partition."""
 
+    read: int
     offset: int  # the next after the last commit
     replay_offset: int  # where a store that is lost would be refilled from
     clock_ms: int | None
@@ -32,6 +33,7 @@ class Partition(Struct):
     commit_ms: int
     open_windows: int
     waiting_actions: int
+    first_ms: int | None  # of the first request
     horizon_ms: int | None  # the state for older requests has gone, so they can be replayed
     features: Progress
     actions: Progress

@@ -12,9 +12,8 @@ from jobs.status.report import JobState, Lag, Partition, Problem, Progress, Repo
 from pipeline.errors import Failure
 from pipeline.follow.output import output_name
 from pipeline.job import Job, load_job
-from pipeline.join import position
 from pipeline.kafka.inputs import Topics
-from pipeline.model import SIDES
+from pipeline.model import SIDES, Side
 from pipeline.output.destination import open_destination
 from pipeline.output.entry import Entry
 from pipeline.records import formats_for
@@ -132,9 +131,12 @@ def _from_commits(job: Job, entries: Entries) -> Report:
 
 
 def _partition(entry: Entry) -> Partition:
-    def progress(log: position.Progress) -> Progress:
+    def progress(side: Side) -> Progress:
+        log = entry.position.of(side)
         newest_ms = known(max(log.newest_ms, log.clock.last_ms))
-        return Progress(log.offset, log.replay_offset, known(log.clock.now_ms), newest_ms)
+        return Progress(
+            counts[f"{side}.read"], log.offset, log.replay_offset, known(log.clock.now_ms), newest_ms
+        )
 
     counts = entry.position.counts
     return Partition(
@@ -145,9 +147,10 @@ def _partition(entry: Entry) -> Partition:
         entry.time_ms,
         counts["windows.opened"] - counts["windows.closed"],
         len(entry.position.waiting),
+        known(entry.position.first_ms),
         known(entry.position.horizon_ms),
-        progress(entry.position.features),
-        progress(entry.position.actions),
+        progress("features"),
+        progress("actions"),
     )
 
 

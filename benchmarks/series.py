@@ -27,7 +27,8 @@ from benchmarks.points import START_S, STEP_S, Fleet
 from devtools import server
 from fifokv.sql.database import Database
 
-_ROUNDS = 9
+_ROUNDS, _SLOW_ROUNDS = 9, 3
+_ROW_BY_ROW = "fifokv, GROUP BY"
 _WRITERS = 2
 _REQUEST_BYTES = 400_000  # about 5,000 lines, as InfluxDB's docs advise
 _CONFIG = """
@@ -165,9 +166,11 @@ def _race(question: Question, db: Database, influx: Influx) -> dict[str, float]:
         "InfluxDB": lambda: influx.ask(question.influxql()),
     }
     if question.tags:  # Over all the points, it would take longer than the rest together.
-        contestants["fifokv, GROUP BY"] = lambda: db.execute(question.sql(in_buckets=False)).fetchall()
+        contestants[_ROW_BY_ROW] = lambda: db.execute(question.sql(in_buckets=False)).fetchall()
     expected, times_s = sorted(contestants["InfluxDB"]()), {name: list[float]() for name in contestants}
     for number in range(_ROUNDS):
+        if number == _SLOW_ROUNDS:
+            contestants.pop(_ROW_BY_ROW, None)
         for name in reversed(contestants) if number % 2 else contestants:
             seconds, rows = _timed(contestants[name])
             pairs = zip(sorted(rows), expected, strict=True)

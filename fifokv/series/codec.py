@@ -128,9 +128,13 @@ def _planes(numbers: Array, origin: int | None) -> _Numbers:
 
 def _unpack(packed: _Numbers) -> Array:
     count, size = packed.count, packed.count * packed.width
+    if not size:
+        if packed.origin is None:
+            return np.full(count, packed.base, "<u8").view(np.int64)
+        return (np.arange(1, count + 1, dtype="<u8") * packed.base + packed.origin).view(np.int64)
     data = packed.planes if len(packed.planes) == size else decompress(packed.planes)
     planes = np.frombuffer(data, np.uint8)
-    numbers = planes[:count].astype("<u8") if size else np.zeros(count, "<u8")
+    numbers = planes[:count].astype("<u8")
     for byte in range(1, packed.width):
         numbers.view(np.uint8)[byte::8] = planes[byte * count : (byte + 1) * count]
     if packed.step > 1:

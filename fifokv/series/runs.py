@@ -9,6 +9,7 @@ A run's records have the time of its newest point, so it expires whole.
 
 import struct
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import msgspec
@@ -18,20 +19,28 @@ from fifokv.series.codec import decode_field, decode_keys, encode_field, encode_
 from fifokv.series.points import Array, Points, merged
 from fifokv.table import Table
 
-_BLOCK_POINTS = 8192
-_COLUMNS_AT_ONCE = 64
+_BLOCK_POINTS = 4096
+_COLUMNS_AT_ONCE = 128
 _RUN_KEY = struct.Struct(">cQQ")
 _IN_RUN = struct.Struct(">HI")
 
 _Spans = tuple[Array, Array, Array]  # a block's series, and the first and the last time of each
 
 
-class _Run(msgspec.Struct, array_like=True):
+class _Run(msgspec.Struct, array_like=True, dict=True):
     oldest_ms: int
     newest_ms: int
     fields: list[str]
     firsts: list[int]  # each block's first series
     lasts: list[int]
+
+    @cached_property
+    def _bounds(self) -> tuple[Array, Array]:
+        return np.array(self.firsts), np.array(self.lasts)
+
+    def blocks_with(self, series: Array) -> list[int]:
+        firsts, lasts = self._bounds
+        return np.flatnonzero(series.searchsorted(firsts) < series.searchsorted(lasts, "right")).tolist()
 
 
 _decode_run = msgspec.msgpack.Decoder(_Run).decode
@@ -58,7 +67,7 @@ def write_runs(table: Table, points: Points, slice_ms: int, sequence: int) -> No
     times_ms: list[int] = []
     for number, part in points.by_slice(slice_ms).items():
         key, names = _run_key(number, sequence), list(part.fields)
-        blocks = [part.cut(start, start + _BLOCK_POINTS) for start in range(0, len(part), _BLOCK_POINTS)]
+        blocks = list(_blocks(part))
         records += [(_block_key(key, 0, at), encode_keys(block)) for at, block in enumerate(blocks)]
         records += [  # Column by column, so that reading one field is one long read.
             (_block_key(key, column, at), encode_field(block.fields[name], len(block)))
@@ -71,6 +80,16 @@ def write_runs(table: Table, points: Points, slice_ms: int, sequence: int) -> No
         records.append((key, msgspec.msgpack.encode(run)))
         times_ms += [run.newest_ms] * (len(records) - len(times_ms))
     table.put_many(records, times_ms=times_ms)
+
+
+def _blocks(points: Points) -> Iterator[Points]:
+    """Each goes on to a series' end, up to twice its size, as whole series tend to share their times."""
+    start = 0
+    while start < len(points):
+        last = points.series[min(start + _BLOCK_POINTS, len(points)) - 1]
+        stop = min(int(points.series.searchsorted(last, "right")), start + 2 * _BLOCK_POINTS)
+        yield points.cut(start, stop)
+        start = stop
 
 
 def delete_runs_after(table: Table, sequence: int) -> None:
@@ -123,14 +142,9 @@ def _block_key(run_key: bytes, column: int, block: int) -> bytes:
     return b"b" + run_key[1:] + _IN_RUN.pack(column, block)
 
 
-def _blocks_with(run: _Run, series: Array) -> list[int]:
-    has_some = series.searchsorted(run.firsts) < series.searchsorted(run.lasts, "right")
-    return np.flatnonzero(has_some).tolist()
-
-
 def _shares(runs: dict[bytes, _Run], wanted: Wanted) -> list[Wanted]:
     """Divides the series so that each share's blocks fit in memory. A block at a border is read twice."""
-    firsts = sorted(run.firsts[block] for run in runs.values() for block in _blocks_with(run, wanted.series))
+    firsts = sorted(run.firsts[block] for run in runs.values() for block in run.blocks_with(wanted.series))
     step = max(_COLUMNS_AT_ONCE // (1 + len(wanted.fields)), 8 * len(runs), 1)
     if len(firsts) <= step:
         return [wanted]
@@ -143,7 +157,7 @@ def _read_blocks(table: Table, runs: dict[bytes, _Run], wanted: Wanted) -> tuple
     keys: list[bytes] = []
     for key, run in runs.items():
         columns = {name: at for at, name in enumerate(run.fields, 1) if name in wanted.fields}
-        for block in _blocks_with(run, wanted.series):
+        for block in run.blocks_with(wanted.series):
             blocks.append((run, list(columns)))
             keys += [_block_key(key, column, block) for column in (0, *columns.values())]
     stored, parts, spans = iter(table.get_many(keys)), [], []

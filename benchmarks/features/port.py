@@ -40,6 +40,7 @@ _LOADS = {
     "Redis port, SET 64 KiB, pipelined": Load("set", 2**16, 3200, 4, 16),
     "Redis port, SET 1 KiB, pipelined": Load("set", 2**10, 16_000, 4, 64),
     "Redis port, GET 64 KiB": Load("get", 2**16, 800, 50, 1),
+    "Redis port, GET 64 KiB, pipelined": Load("get", 2**16, 800, 4, 16),
 }
 
 

@@ -93,6 +93,9 @@ def test_a_connection_reads_its_own_writes_and_a_restart_goes_on_from_its_offset
     with node.wire() as wire:
         replies = wire.ask(*(words for n in range(50) for words in [("SET", "k", n), ("GET", "k")]))
         assert replies[1::2] == [b"%d" % number for number in range(50)]
+        for number in range(3):  # One at a time too, and for long enough to be a habit.
+            assert [wire.ask(("SET", "k", number)) for _ in range(6)] == [[b"OK"]] * 6
+            assert [wire.ask(("GET", "k")) for _ in range(8)] == [[b"%d" % number]] * 8
         asked = [("MSET", "", "no key", "e", ""), ("DEL", "k", "x"), ("MGET", "k", "", "e"), ("SCAN", 0)]
         assert wire.ask(*asked) == [b"OK", 1, [None, b"no key", b""], [b"0", [b"", b"e"]]]
         refusal, absent = wire.ask(("MSET", "small", 1, "large", bytes(100_000)), ("GET", "small"))

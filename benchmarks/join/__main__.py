@@ -8,7 +8,7 @@ import sys
 from dataclasses import fields, replace
 
 from benchmarks.join import live, report
-from benchmarks.join.cells import BRIEF, QUICK, TABLE, Cell
+from benchmarks.join.cells import BRIEF, BRIEF_MINUTES, QUICK, TABLE, Cell
 from benchmarks.join.check import WrongOutput
 from benchmarks.join.contestants import NAMES, Contestant
 from benchmarks.join.measure import TIMEOUT_S, Failed
@@ -112,7 +112,8 @@ def run_table(options: argparse.Namespace) -> None:
     settings = {contestant.spec: contestant.settings for contestant in options.contestants}
     done = []
     rounds = options.rounds or (1 if options.quick else 3)
-    for cell in race(chosen_cells(options), options.contestants, rounds, options.limit):
+    budget_s = BRIEF_MINUTES * 60 if options.brief else math.inf
+    for cell in race(chosen_cells(options), options.contestants, rounds, options.limit, budget_s):
         cell["summary"] = report.summarize(cell)
         print(report.table(cell["title"], cell["summary"]), flush=True)
         done.append(cell)

@@ -13,6 +13,7 @@ class Cell:
     workers: int = 1
     # After the first round, a peer that has less than this share of fifojoin's throughput is not run again.
     keep_up: float = 0.0
+    is_alone: bool = False  # only fifojoin runs, to be compared with itself in another cell
 
     def __str__(self) -> str:
         shape = self.shape
@@ -50,21 +51,22 @@ def _small(total_mib: int, **changes: Any) -> Shape:
 
 
 # The same table in half an hour on two cores: the first cell in full, and the others with less.
+BRIEF_MINUTES = 25
 BRIEF = [
     Cell(_HEADLINE),
     *(
         replace(cell, keep_up=0.6)
         for cell in (
-            Cell(_HEADLINE, "sampled"),
-            Cell(_HEADLINE, workers=2),
-            Cell(replace(_HEADLINE, state_bytes=_HEADLINE.state_bytes // 10)),
+            Cell(replace(_HEADLINE, state_bytes=_HEADLINE.state_bytes // 10), is_alone=True),
+            Cell(_small(2048), "sampled"),
             Cell(_small(2048), "all_negatives"),
-            *(Cell(_small(2048, format="json"), job) for job in JOBS),
-            Cell(_small(2048, record_bytes=512 * KIB)),
-            Cell(_small(768, record_bytes=4 * KIB)),
-            Cell(_small(1536, format="json", content="realistic")),
-            Cell(_small(512, format="json", content="items"), "sampled"),
-            Cell(_small(2048, partitions=64)),
+            Cell(_small(2048), workers=2),
+            Cell(_small(512, record_bytes=4 * KIB)),
+            Cell(_small(1536, record_bytes=512 * KIB)),
+            Cell(_small(1536, partitions=64)),
+            Cell(_small(384, format="json", content="items"), "sampled"),
+            *(Cell(_small(1536, format="json"), job) for job in JOBS),
+            Cell(_small(1024, format="json", content="realistic")),
         )
     ),
 ]

@@ -1,5 +1,6 @@
 """Runs the contestants in turn on each cell, against one broker."""
 
+import math
 import shutil
 import tempfile
 import time
@@ -47,9 +48,17 @@ def require_disk(needed_bytes: float) -> None:
 
 
 def race(
-    cells: Sequence[Cell], contestants: Sequence[Contestant], rounds: int, limit_s: float = TIMEOUT_S
+    cells: Sequence[Cell],
+    contestants: Sequence[Contestant],
+    rounds: int,
+    limit_s: float = TIMEOUT_S,
+    budget_s: float = math.inf,
 ) -> Iterator[dict[str, Any]]:
-    """Yields each cell's trials as soon as they are done. A trial that takes more than `limit_s` fails."""
+    """Yields each cell's trials as soon as they are done. A trial that takes more than `limit_s` fails.
+
+    A cell after the first starts no further round once it has had its share of `budget_s`.
+    """
+    end_s, left = time.monotonic() + budget_s, len(cells)
     # The topics and the output; a peer adds its state, and a checkpoint or a changelog.
     copies = 4.5 if any(contestant.name in PEERS for contestant in contestants) else 2.5
     require_disk(copies * max(cell.shape.total_bytes for cell in cells))
@@ -66,16 +75,26 @@ def race(
                 arena.trial(Contestant("bare"), Cell(shape), workload, check=False)
             for cell in alike:
                 _warm_up_peers(broker, arena, cell, contestants)
-                trials = _rounds(arena, cell, workload, contestants, rounds)
+                now_s = time.monotonic()
+                until_s = math.inf if left == len(cells) else now_s + (end_s - now_s) / left
+                trials = _rounds(arena, cell, workload, contestants, rounds, until_s)
+                left -= 1
                 size = {"records": workload.count, "bytes": workload.bytes}
                 yield {"title": str(cell), **asdict(cell), **size, "trials": trials}
 
 
 def _rounds(
-    arena: Arena, cell: Cell, workload: Workload, contestants: Sequence[Contestant], rounds: int
+    arena: Arena,
+    cell: Cell,
+    workload: Workload,
+    contestants: Sequence[Contestant],
+    rounds: int,
+    until_s: float,
 ) -> list[dict[str, Any]]:
     trials: list[dict[str, Any]] = []
     for turn in range(rounds):
+        if turn and time.monotonic() > until_s:
+            break
         first = turn % len(contestants)
         for contestant in [*contestants[first:], *contestants[:first]]:
             if _is_due(contestant, cell, trials):
@@ -91,7 +110,7 @@ def _rounds(
 def _is_due(contestant: Contestant, cell: Cell, trials: Sequence[dict[str, Any]]) -> bool:
     """Whether another round of this contestant is worth its time."""
     own = [trial for trial in trials if trial["contestant"] == contestant.spec]
-    if any("error" in trial for trial in own):
+    if any("error" in trial for trial in own) or (cell.is_alone and contestant.name != "fifojoin"):
         return False
     if contestant.name == "bare":  # It is the limit of on_action alone, as it writes no examples.
         return cell.job == "on_action" or not cell.keep_up

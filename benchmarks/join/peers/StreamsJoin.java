@@ -206,7 +206,10 @@ public final class StreamsJoin {
         @Override
         public void setConfig(String store, Options options, Map<String, Object> config) {
             options.setTableFormatConfig(((BlockBasedTableConfig) options.tableFormatConfig()).setBlockCache(CACHE));
-            options.setWriteBufferManager(MEMTABLES).setWriteBufferSize(Task.current.number("memtable_bytes"));
+            // Each partition has three segments. Once their memtables outgrow the budget, every put flushes a file.
+            long share = MEMORY * 3 / 4 / (3 * Task.current.records.length);
+            options.setWriteBufferManager(MEMTABLES);
+            options.setWriteBufferSize(Math.min(Task.current.number("memtable_bytes"), share));
             options.setEnableBlobFiles(Task.current.flag("blob_files")).setMinBlobSize(1024);
             options.setUseDirectIoForFlushAndCompaction(Task.current.flag("direct_io"));
             options.setDisableAutoCompactions(!Task.current.flag("compaction"));

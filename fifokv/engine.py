@@ -23,7 +23,7 @@ class Engine:
         self._logs = logs
         self.wake = threading.Event()
         pool = BufferPool(folder.disk, folder.buffers, options.buffer_bytes)
-        self._flusher = Flusher(folder, pool, on_sealed=self.wake.set)
+        self._flusher = Flusher(folder, pool, on_sealed=self.wake.set, has_gets=reader.has_gets)
         self._writer = Writer(folder, options, self._flusher, sum(log.usage()[0] for log in logs.values()))
         self._upkeep = Upkeep(folder, logs, index, reader, self._writer, self._flusher, self.wake)
 

@@ -20,16 +20,22 @@ from fifokv.open_file import OpenFile
 _WRITE_THREADS = 2
 _SYNC_THREADS = 3
 _RUN_BUFFERS = 8
-_WAKE_BUFFERS = 2
+_WAKE_BUFFERS = 4
+_BACKLOG_PER_BUFFER = 8
+"""Beside gets, a write takes one more buffer for each so many that wait."""
 
 
 class Flusher:
-    def __init__(self, folder: Folder, pool: BufferPool, on_sealed: Callable[[], None]) -> None:
+    def __init__(
+        self, folder: Folder, pool: BufferPool, on_sealed: Callable[[], None], has_gets: Callable[[], bool]
+    ) -> None:
         self.pool = pool
         self.lock = threading.Lock()
         self.failure: BaseException | None = None
         self._folder = folder
         self._on_sealed = on_sealed
+        self._has_gets = has_gets
+        self._writes_under_way = 0
         self._work = threading.Condition(self.lock)
         self._progress = threading.Condition(self.lock)
         self._full: deque[tuple[OpenFile, Buffer]] = deque()
@@ -131,13 +137,21 @@ class Flusher:
         with self.lock:
             if file.active:
                 self._full.append((file, file.active))
-            if len(self._full) >= _WAKE_BUFFERS or not self.pool.free:
+            if self._needs_a_thread():
                 self._work.notify()
             self._wait_until(lambda: self.pool.free)
             file.active = self.pool.take(file.id.salt, file.end)
             file.buffers.append(file.active)
         self._filling.add(file)
         return file.active
+
+    def _needs_a_thread(self) -> bool:
+        """Large writes cost the least CPU, but a get waits for all that the disk was given before it."""
+        if not self._has_gets():
+            enough = _WAKE_BUFFERS
+        else:
+            enough = _BACKLOG_PER_BUFFER if self._writes_under_way else 1
+        return len(self._full) >= enough or not self.pool.free
 
     def _pad_and_hand_over(self, file: OpenFile) -> None:
         if (buffer := file.active) is None:
@@ -158,6 +172,7 @@ class Flusher:
             file, run = taken
             file.handle.write(run[0].offset, [self.pool.contents(buffer) for buffer in run])
             with self.lock:
+                self._writes_under_way -= 1
                 for buffer in run:
                     buffer.written = True
                 file.release_written()
@@ -170,10 +185,13 @@ class Flusher:
             if self._stopping or self.failure:
                 return None
             file = self._full[0][0]
-            run = [item for item in self._full if item[0] is file][:_RUN_BUFFERS]
+            has_gets = self._has_gets()
+            most = 1 + len(self._full) // _BACKLOG_PER_BUFFER if has_gets else _RUN_BUFFERS
+            run = [item for item in self._full if item[0] is file][: min(most, _RUN_BUFFERS)]
             for item in run:
                 self._full.remove(item)
-            if self._full:
+            self._writes_under_way += 1
+            if self._full and (not has_gets or self._needs_a_thread()):
                 self._work.notify()
         return file, [buffer for _, buffer in run]
 

@@ -97,7 +97,8 @@ class Table:
 
     def get(self, key: bytes) -> bytes | None:
         """The key's value, or None if it is absent or has expired."""
-        return self.get_many([key])[0]
+        log = self._live()
+        return self._reader.value(log, key, log.find(batch.checked_keys([key]))[0])
 
     def get_many(self, keys: Iterable[bytes]) -> list[bytes | None]:
         log, keys = self._live(), batch.checked_keys(keys)

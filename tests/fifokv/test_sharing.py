@@ -9,7 +9,8 @@ import pytest
 import rocksdict
 
 import fifokv
-from fifokv import index, scratch
+from fifokv import index, reader, scratch, upkeep
+from fifokv.disk import Handle
 from fifokv.log import Log
 from tests.fifokv.faulty_disk import FaultyDisk
 from tests.fifokv.stores import HOUR, filled, numbered, open_small, wait_until
@@ -119,8 +120,8 @@ def test_store_that_is_closed_during_lookups_opens_again_with_its_index(path):
                 started = threading.Event()
                 readers = [pool.submit(look_up, store.table("t"), started) for _ in range(3)]
                 assert started.wait(30)
-            for reader in readers:
-                reader.result()
+            for done in readers:
+                done.result()
     assert rebuilt == []
 
 
@@ -152,6 +153,24 @@ def test_stalled_index_keeps_neither_readers_nor_flushes_waiting(path, monkeypat
             environment.set_background_threads(1)
             stall_at(100)
     assert taken[-1]
+
+
+@pytest.mark.parametrize("has_gets", [True, False])
+def test_writes_are_kept_small_while_gets_wait_behind_them(path, monkeypatch, has_gets):
+    def write_and_note(self, offset, pieces, write=Handle.write):
+        counts.append(len(pieces))
+        write(self, offset, pieces)
+
+    filled(path, {b"key": b"value"})
+    counts = []
+    monkeypatch.setattr(reader, "_LULL_S", 3600)
+    monkeypatch.setattr(upkeep, "_TICK_S", 3600)
+    monkeypatch.setattr(Handle, "write", write_and_note)
+    with open_small(path) as store:
+        if has_gets:
+            assert store.table("t").get(b"key") == b"value"
+        store.table("t").put(b"six buffers", bytes(22_000))
+    assert (max(counts) == 1) == has_gets
 
 
 def test_threads_share_the_memory_for_large_reads(path):

@@ -5,11 +5,10 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Sequence
-from contextlib import suppress
 
-from fifokv import aio, record, scratch, sst
+from fifokv import aio, record, sst
 from fifokv.catalog import Folder
-from fifokv.disk import PAGE, Handle
+from fifokv.disk import Handle
 from fifokv.errors import Damaged, from_os_error
 from fifokv.kinds import PLAIN, TOMBSTONE, decompress
 from fifokv.log import Log
@@ -43,20 +42,8 @@ class Reader:
         """Whether single values are being read. Whoever reads in batches cares less for each one's delay."""
         return time.monotonic() < self._lull_at
 
-    def value(self, log: Log, key: bytes, entry: bytes | None) -> bytes | None:
-        """A short way for a small, plain, intact record in an indexed file. All else is left to `values`."""
-        if entry:
-            self._lull_at = time.monotonic() + _LULL_S
-            number, offset, value_size, key_size, kind, time_ms, _ = ENTRY.unpack(entry)
-            size = HEAD_BYTES + key_size + value_size
-            is_simple = kind == PLAIN and size < scratch.SMALL_BYTES - PAGE and time_ms >= log.horizon_ms()
-            if is_simple and (opened := self._open(log, number)):
-                file, handle = opened
-                with suppress(OSError):
-                    stored = record.stored_value(handle.read(offset, size), entry, key, file.salt)
-                    if stored is not None:
-                        return stored.tobytes()
-        return self.values(log, [key], [entry])[0]
+    def note_get(self) -> None:
+        self._lull_at = time.monotonic() + _LULL_S
 
     def values(self, log: Log, keys: Sequence[bytes], entries: Sequence[bytes | None]) -> _Values:
         """The value of each entry that is live."""

@@ -97,8 +97,8 @@ class Table:
 
     def get(self, key: bytes) -> bytes | None:
         """The key's value, or None if it is absent or has expired."""
-        log = self._live()
-        return self._reader.value(log, key, log.find(batch.checked_keys([key]))[0])
+        self._reader.note_get()
+        return self.get_many([key])[0]
 
     def get_many(self, keys: Iterable[bytes]) -> list[bytes | None]:
         log, keys = self._live(), batch.checked_keys(keys)
@@ -107,6 +107,8 @@ class Table:
     def get_first(self, keys: Iterable[bytes], max_bytes: int) -> list[bytes | None]:
         """Like `get_many`, but stops after the key that takes the stored values to `max_bytes`."""
         log, keys = self._live(), batch.checked_keys(keys)
+        if len(keys) == 1:
+            self._reader.note_get()
         entries = log.find(keys)
         for count, entry in enumerate(entries[:-1], start=1):
             if entry and (max_bytes := max_bytes - ENTRY.unpack(entry)[2]) <= 0:

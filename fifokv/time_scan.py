@@ -13,7 +13,8 @@ _MOST_SHARE = 1 / 3
 
 def entries_between(log: Log, reader: Reader, start_ms: int, stop_ms: int) -> Iterator[dict[bytes, bytes]]:
     """The last entry of each key whose time is in the span, a few at a time. Each key comes once."""
-    newest_ms = [file.newest_ms for file in (*log.recent, *log.indexed.copy().values())]
+    newest_ms = [file.newest_ms for file in log.recent]
+    newest_ms += [file.newest_ms for file in log.indexed.copy().values()]
     if sum(start_ms <= ms < stop_ms for ms in newest_ms) > _MOST_SHARE * len(newest_ms):
         return _from_index(log, start_ms, stop_ms)
     return _from_footers(log, reader, start_ms, stop_ms)

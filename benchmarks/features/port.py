@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 import psutil
 import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
 
 from benchmarks.features.contest import Contest, Contestant, expect
 from benchmarks.join.measure import cpu_seconds
@@ -30,7 +32,7 @@ _SAMPLES = 100
 class Load(NamedTuple):
     command: str
     value_bytes: int
-    count: int
+    requests: int
     clients: int
     pipeline: int
 
@@ -61,7 +63,7 @@ def _redis_command(folder: Path, port: int) -> Sequence[object]:
 class Server:
     def __init__(self, command: Command, folder: Path) -> None:
         [self.port] = server.free_ports(1)
-        self.client = redis.Redis(HOST, self.port, retry=None)
+        self.client = redis.Redis(HOST, self.port, retry=Retry(NoBackoff(), 0))
         words = list(map(str, command(folder, self.port)))
         self._process = server.start(words, folder / "server.log", self._answers)
 
@@ -88,11 +90,11 @@ class Server:
 def port(scale: int, folder: Path) -> Iterator[Contest]:
     with ExitStack() as cleanup:
         for name, load in _LOADS.items():
-            load = load._replace(count=load.count * scale)
+            load = load._replace(requests=load.requests * scale)
             ours, theirs = (
                 _contestant(command, load, cleanup) for command in (fifokv_command, _redis_command)
             )
-            yield Contest(load.count, "Redis, append-only file on", theirs, {name: ours})
+            yield Contest(load.requests, "Redis, append-only file on", theirs, {name: ours})
 
 
 def _contestant(command: Command, load: Load, cleanup: ExitStack) -> Contestant:
@@ -102,12 +104,18 @@ def _contestant(command: Command, load: Load, cleanup: ExitStack) -> Contestant:
     def prepare(folder: Path) -> None:
         servers.append(cleanup.enter_context(closing(Server(command, folder))))
         value = random.Random(1).randbytes(load.value_bytes)
-        for first in range(0, load.count if is_read else 0, 100):
+        for first in range(0, load.requests if is_read else 0, 100):
             servers[-1].client.mset({b"key:%012d" % number: value for number in range(first, first + 100)})
 
     def run(folder: Path) -> int:
-        flags = {"h": HOST, "p": servers[-1].port, "t": load.command, "d": load.value_bytes, "n": load.count}
-        flags |= {"c": load.clients, "P": load.pipeline, "r": load.count if is_read else _KEYSPACE}
+        flags = {
+            "h": HOST,
+            "p": servers[-1].port,
+            "t": load.command,
+            "d": load.value_bytes,
+            "n": load.requests,
+        }
+        flags |= {"c": load.clients, "P": load.pipeline, "r": load.requests if is_read else _KEYSPACE}
         words = [word for flag, value in flags.items() for word in (f"-{flag}", str(value))]
         return subprocess.run(["redis-benchmark", "-q", *words], capture_output=True).returncode
 
@@ -119,11 +127,11 @@ def _contestant(command: Command, load: Load, cleanup: ExitStack) -> Contestant:
             expect(
                 "hits and misses",
                 (stats["keyspace_hits"], stats["keyspace_misses"]),
-                (load.count * is_read, 0),
+                (load.requests * is_read, 0),
             )
             keys = list(client.scan_iter(count=10_000))
             # Random keys can repeat, about one in 25,000.
-            expect("the share of the keys that is there", round(len(keys) / load.count, 2), 1)
+            expect("the share of the keys that is there", round(len(keys) / load.requests, 2), 1)
             values = set(client.mget(random.Random(2).sample(keys, _SAMPLES)))
             expect("the distinct values' sizes", [len(value or b"") for value in values], [load.value_bytes])
 

@@ -44,7 +44,7 @@ def mixed(name: str, path: Path, setup: Setup, total_bytes: int) -> Figures:
     source = random.Random(2)
     live = setup.live_bytes // setup.value_bytes
     step = _BATCHES_PER_READ * records.per_batch
-    disk_bytes = []
+    disk_bytes: list[int] = []
 
     def read(written: int) -> None:
         if written % step == 0:

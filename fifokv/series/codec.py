@@ -131,7 +131,8 @@ def _unpack(packed: _Numbers) -> Array:
     if not size:
         if packed.origin is None:
             return np.full(count, packed.base, "<u8").view(np.int64)
-        return (np.arange(1, count + 1, dtype="<u8") * packed.base + packed.origin).view(np.int64)
+        stepped: Array = np.arange(1, count + 1, dtype="<u8") * packed.base + packed.origin
+        return stepped.view(np.int64)
     data = packed.planes if len(packed.planes) == size else decompress(packed.planes)
     planes = np.frombuffer(data, np.uint8)
     numbers = planes[:count].astype("<u8")

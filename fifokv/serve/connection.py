@@ -3,8 +3,7 @@
 Each connection has a thread, so a read from the disk never queues behind another client's write. Many
 clients send a whole pipeline before they read, so the thread never blocks on sending alone.
 
-A client that keeps to one habit gets a shorter way until it breaks it: writes go to the node's lane, and GETs
-that come one at a time skip the batching.
+A client that only writes is served in the node's lane until it does something else.
 """
 
 import logging
@@ -20,7 +19,7 @@ from fifokv.errors import Error
 from fifokv.serve.node import Client, Node
 from fifokv.serve.replies import Refused, encode
 from fifokv.serve.requests import Malformed, Parser, Request, TooLarge
-from fifokv.serve.session import answer, answer_get, habit_of
+from fifokv.serve.session import answer, are_local_writes
 from fifokv.serve.tls import Tunnel
 
 _log = logging.getLogger("fifokv")
@@ -79,12 +78,11 @@ class Connection:
             self._linger()
 
     def _answer_all(self) -> None:
-        client, habit, streak = self._client, None, 0
+        client, streak = self._client, 0
         while not client.is_leaving:
             has_more = self._take_requests()
             if self._requests:
-                habit, before = habit_of(client, self._requests), habit
-                streak = streak + 1 if habit and habit == before else 0
+                streak = streak + 1 if are_local_writes(client, self._requests) else 0
                 self._answer()
             if has_more or self._has_new_input or client.is_leaving:  # Answering can take in more.
                 continue
@@ -92,10 +90,7 @@ class Connection:
                 return
             if streak >= _STREAK and self._send_all():
                 streak = 0
-                if habit == "writes":
-                    self._node.lane.run(self._socket, self._answer_writes)
-                else:
-                    self._answer_lone_gets()
+                self._node.lane.run(self._socket, self._answer_writes)
             else:
                 self._exchange(needs_input=True)
 
@@ -114,7 +109,7 @@ class Connection:
         has_more = True
         while has_more:
             has_more = self._take_requests()
-            if self._requests and habit_of(self._client, self._requests) != "writes":
+            if self._requests and not are_local_writes(self._client, self._requests):
                 return False
             requests, self._requests = self._requests, []
             for pieces in answer(self._client, requests):
@@ -122,17 +117,6 @@ class Connection:
             if not self._send_all():
                 return False
         return not self._has_ended
-
-    def _answer_lone_gets(self) -> None:
-        """Returns at the first thing that is not one whole GET with a reply that the socket takes at once."""
-        client, parser = self._client, self._parser
-        while (key := parser.lone_get(data := self._receive())) is not None:
-            if (pieces := answer_get(client, key)) is None:
-                break
-            self._queue(pieces)
-            if not self._send_all():
-                return
-        parser.feed(data)
 
     def _take_requests(self) -> bool:
         """Takes a batch of those that have arrived. Returns whether it may have left some."""

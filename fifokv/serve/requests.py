@@ -20,7 +20,6 @@ _LINE_BYTES = 64 * 2**10
 _KEPT_BUFFER_BYTES = 2**20
 _ARRAY = re.compile(rb"\*(0|[1-9]\d{0,17})(?=\r\n)").match
 _ARGUMENT = re.compile(rb"\r\n\$(0|[1-9]\d{0,17})\r\n").match
-_LONE_GET = re.compile(rb"(?is)\*2\r\n\$3\r\nGET\r\n\$([1-9]\d?|[1-7]\d\d)\r\n(.*)\r\n").fullmatch
 _UNFINISHED_ARRAY = re.compile(rb"\*\d{0,19}\r?\Z").match
 _UNFINISHED_ARGUMENT = re.compile(rb"(\r(\n(\$\d{0,19}\r?)?)?)?\Z").match
 _CONTROL = re.compile(rb"[\x00-\x08\x0b-\x1f\\]").search
@@ -63,12 +62,6 @@ class Parser:
             if request is None and not self._move_on():
                 break
         return None
-
-    def lone_get(self, data: bytes) -> bytes | None:
-        """The key, if these next bytes are exactly one GET of a short key. Then they need not be fed."""
-        is_between = not (self._data or self._waiting) and self._arguments_left == _BETWEEN_REQUESTS
-        found = _LONE_GET(data) if is_between else None
-        return found[2] if found and len(found[2]) == int(found[1]) else None
 
     def _move_on(self) -> bool:
         """Lets go of the data that is checked, and takes up the next."""

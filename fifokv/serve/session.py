@@ -95,31 +95,10 @@ def answer(client: Client, requests: list[Request]) -> Iterator[list[bytes]]:
     return _encoded(client, _replies(client, requests))
 
 
-def habit_of(client: Client, requests: list[Request]) -> Literal["writes", "lone gets"] | None:
-    """Whether they are all writes that wait for no binlog, or a single GET that can run at once."""
-    if not client.is_trusted:
-        return None
-    if all(request[0].upper() in _WRITES for request in requests):
-        return None if client.view.served.binlog else "writes"
-    is_lone_get = len(requests) == 1 and requests[0][0].upper() == b"GET"
-    return "lone gets" if is_lone_get and not client.queue and client.node.is_ready else None
-
-
-def answer_get(client: Client, key: bytes) -> list[bytes] | None:
-    """For a client with the habit of lone GETs. None where it fails, which `answer` then explains."""
-    started_s, metrics = time.perf_counter(), client.node.metrics
-    try:
-        value = client.view.readable([key]).get(key)
-    except (Refused, Error):
-        return None
-    if value is None:
-        metrics.misses += 1
-    else:
-        metrics.hits += 1
-    metrics.ran(b"GET", 1, time.perf_counter() - started_s)
-    pieces: list[bytes] = []
-    encode(value, pieces, client.protocol)
-    return pieces
+def are_local_writes(client: Client, requests: list[Request]) -> bool:
+    """Whether they are all writes that wait for no binlog."""
+    are_writes = client.is_trusted and all(request[0].upper() in _WRITES for request in requests)
+    return are_writes and not client.view.served.binlog
 
 
 def _encoded(client: Client, parts: Iterator[list[Reply]]) -> Iterator[list[bytes]]:

@@ -42,16 +42,6 @@ def test_any_bytes_give_lists_of_bytes_or_are_refused(start, rest):
         assert all(type(word) is bytes for request in parse(start, rest) for word in request)
 
 
-@repeatable
-@given(words.filter(bool), words)
-def test_only_one_whole_get_between_requests_is_a_lone_get(key, more):
-    data, parser = hiredis.pack_command(("get", key)), Parser()
-    assert parser.lone_get(data) == key
-    assert parser.lone_get(data[:-1]) is parser.lone_get(data + more + b"\r\n") is None
-    parser.feed(b"*2\r\n$4\r\nECHO\r\n$500\r\n")
-    assert parser.next(LIMIT) is parser.lone_get(data) is None
-
-
 @pytest.mark.parametrize(
     ("data", "cause"),
     [

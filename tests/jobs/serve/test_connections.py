@@ -30,9 +30,8 @@ def test_a_bad_request_ends_its_own_connection_after_the_replies_before_it(node,
         assert other.ask(b"lo\r\n", ("MGET", "before", "after")) == [b"hello", [b"1", None]]
 
 
-@pytest.mark.parametrize("habit", [("SET", "habit", "kept"), ("GET", "habit")], ids=["SET", "GET"])
-def test_a_connection_with_a_habit_is_answered_alike_when_it_breaks_it(node, habit):
-    wide = bytes(7 * MIB)
+def test_a_steady_writer_is_answered_alike_when_it_breaks_its_habit(node):
+    habit, usual, wide = ("SET", "habit", "kept"), b"OK", bytes(7 * MIB)
     breaks = [
         ([("GET", "absent")], [None]),
         ([("SET", "habit wide", wide)], [b"OK"]),
@@ -42,13 +41,11 @@ def test_a_connection_with_a_habit_is_answered_alike_when_it_breaks_it(node, hab
         ([("GET", b"k" * 70_000)], [None]),
         ([("SET", "habit")] * 20_000, ["ERR wrong number of arguments for 'set' command"] * 20_000),
     ]
-    usual = b"OK" if habit[0] == "SET" else b"kept"
     with node.wire() as wire:
 
         def form_habit():
             assert [wire.ask(habit) for _ in range(8)] == [[usual]] * 8
 
-        wire.ask(("SET", "habit", "kept"))
         for requests, replies in breaks:
             form_habit()
             assert wire.ask(*requests) == replies

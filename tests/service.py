@@ -159,7 +159,7 @@ class Service:
 
     def examples(self):
         if topic := self.settings["output"].get("topic"):
-            return [parse_example(value) for value in self._read_topic(topic)]
+            return [parse_example(value) for value in self.read_topic(topic)]
         files = (io.BytesIO(data) for data in self._read_files("examples"))
         return [parse_example(record) for file in files for record in read_records(file)]
 
@@ -168,7 +168,7 @@ class Service:
 
     def rejects(self):
         if topic := self.settings["output"].get("topic"):
-            return [json.loads(value) for value in self._read_topic(f"{topic}.rejected")]
+            return [json.loads(value) for value in self.read_topic(f"{topic}.rejected")]
         return [json.loads(line) for data in self._read_files("rejected") for line in data.splitlines()]
 
     def close(self):
@@ -183,7 +183,7 @@ class Service:
                 bucket.read(f"{folder}/{name}") for name in bucket.children(folder) if name != "_SUCCESS"
             )
 
-    def _read_topic(self, topic):
+    def read_topic(self, topic):
         settings = {"bootstrap.servers": self.broker.address}
         cluster = Cluster(settings)
         if not (found := cluster.topic(topic)):

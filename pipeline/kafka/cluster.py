@@ -45,6 +45,9 @@ class _Unsettled(OSError):
 _UNSETTLED = {
     KafkaError.NOT_LEADER_FOR_PARTITION,
     KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.FENCED_LEADER_EPOCH,
+    KafkaError.UNKNOWN_LEADER_EPOCH,
+    KafkaError._NOENT,  # The client knows no leader.
     KafkaError.OFFSET_NOT_AVAILABLE,
     KafkaError.UNKNOWN_TOPIC_OR_PART,
     KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
@@ -174,7 +177,11 @@ class Cluster:
     ) -> dict[int, int]:
         wanted = {TopicPartition(topic, partition): spec for partition in partitions}
         futures = self._admin.list_offsets(wanted, isolation_level=level, request_timeout=TIMEOUT_S)
-        return {place.partition: self._result(future).offset for place, future in futures.items()}
+        try:
+            return {place.partition: self._result(future).offset for place, future in futures.items()}
+        except _Unsettled:
+            self.topic(topic)  # Renews what the client knows. It keeps an old leader epoch for many minutes.
+            raise
 
     def _result(self, future: "Future[_T]", harmless: int | None = None) -> Any:
         try:

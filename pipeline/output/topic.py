@@ -5,7 +5,8 @@
     TOPIC.commits    compacted; partition N holds input partition N's entries, and partition 0 the parse spec
 
 An entry is cut into parts that each fit a message, under the keys `entry/0`, `entry/1` and so on, with
-part 0 last and the number of parts in its header. Kafka fences by the partition's transactional id.
+part 0 last and the number of parts in its header. Other keys are ignored. Kafka fences by the
+partition's transactional id.
 """
 
 import threading
@@ -23,6 +24,7 @@ from pipeline.output.destination import Fenced, Staging
 from pipeline.output.entry import Entry, File, decode_entry, encode_entry
 
 _PARSE_SPEC_KEY = b"parse_spec"
+_MARKER_KEY = b"marker"  # of a message that is written only for its transaction's marker
 _TIMEOUT_S = 30
 _OVERHEAD_BYTES = 1024  # of a batch with one message, generously
 _STAGED_BYTES = 32 * 2**20  # for all of a worker's partitions
@@ -120,19 +122,21 @@ class TopicDestination:
         return entry
 
     def take_over(self, partition: int) -> None:
-        settings = {
-            "transactional.id": f"fifojoin-{self._examples}-{partition}",
-            "transaction.timeout.ms": _TIMEOUT_S * 1000,
-            "message.max.bytes": max(self._limits.values()) + _OVERHEAD_BYTES,
-            "batch.size": min(10**6, *self._limits.values()),
-            "queue.buffering.max.messages": 0,  # Staging is what bounds a transaction.
-            "linger.ms": 2,
-        }
-        if self._job.output.compression == "gzip":
-            settings["compression.type"] = "gzip"
-        producer = self._producers[partition] = Producer(client_settings(self._job.kafka, fixed=settings))
+        producer = self._fence(partition)
+        if not self._hangs(partition):
+            return
+        # Kafka 4.3 and 4.4 skip a commit's markers where a partition has no leader (KAFKA-20734). Its entry
+        # is then hidden until our next marker, and going on from the one before would write it twice.
         with _translated():
-            producer.init_transactions(_TIMEOUT_S)
+            producer.begin_transaction()
+            producer.produce(self._commits, b"", _MARKER_KEY, partition)
+            producer.commit_transaction(_TIMEOUT_S)
+        self._fence(partition)
+        if self._hangs(partition):
+            raise OSError(
+                f'"{self._commits}" [{partition}] has an open transaction of another producer. '
+                "If it stays, find it with `kafka-transactions.sh find-hanging`."
+            )
 
     def stage(self, previous: Entry) -> Staging:
         return TopicStaging(self._limits[self._examples], _STAGED_BYTES // max(len(self._producers), 4))
@@ -165,6 +169,27 @@ class TopicDestination:
     def close(self) -> None:
         self._producers.clear()
         self._sampler.close()
+
+    def _hangs(self, partition: int) -> bool:
+        end = self._cluster.high_watermarks(self._commits, [partition])[partition]
+        return self._cluster.bounds(self._commits, [partition])[partition][1] < end
+
+    def _fence(self, partition: int) -> Producer:
+        """Returns once Kafka has ended the transactions of every former producer."""
+        settings = {
+            "transactional.id": f"fifojoin-{self._examples}-{partition}",
+            "transaction.timeout.ms": _TIMEOUT_S * 1000,
+            "message.max.bytes": max(self._limits.values()) + _OVERHEAD_BYTES,
+            "batch.size": min(10**6, *self._limits.values()),
+            "queue.buffering.max.messages": 0,  # Staging is what bounds a transaction.
+            "linger.ms": 2,
+        }
+        if self._job.output.compression == "gzip":
+            settings["compression.type"] = "gzip"
+        producer = self._producers[partition] = Producer(client_settings(self._job.kafka, fixed=settings))
+        with _translated():
+            producer.init_transactions(_TIMEOUT_S)
+        return producer
 
     def _backwards(self, partition: int, start: int) -> Iterator[Record]:
         """The committed messages of the commit log from its end back to `start`, in growing steps."""

@@ -9,9 +9,9 @@ from pipeline.output.files import FileDestination, _entry_name
 from tests.simulation.verdict import simulate
 
 
-@pytest.mark.parametrize("first", range(0, 300, 50))
+@pytest.mark.parametrize("first", range(0, 300, 100))
 def test_faults_change_nothing_in_the_output(first):
-    counts = sum((simulate(seed) for seed in range(first, first + 50)), Counter())
+    counts = sum((simulate(seed) for seed in range(first, first + 100)), Counter())
     reached = (
         "examples.correction",
         "features.duplicate",

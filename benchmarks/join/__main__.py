@@ -8,7 +8,7 @@ import sys
 from dataclasses import fields, replace
 
 from benchmarks.join import live, report
-from benchmarks.join.cells import BRIEF, BRIEF_MINUTES, QUICK, TABLE, Cell
+from benchmarks.join.cells import BRIEF, BRIEF_LIMIT_S, BRIEF_MINUTES, QUICK, TABLE, Cell
 from benchmarks.join.check import WrongOutput
 from benchmarks.join.contestants import NAMES, Contestant
 from benchmarks.join.measure import TIMEOUT_S, Failed
@@ -49,9 +49,8 @@ def parser() -> argparse.ArgumentParser:
     options.add_argument(
         "--cells", type=count, nargs="+", metavar="N", help="only these of the table, from 1"
     )
-    options.add_argument(
-        "--limit", type=amount, default=TIMEOUT_S, metavar="SECONDS", help=f"of a trial; default: {TIMEOUT_S}"
-    )
+    limits = f"of a trial; default: {TIMEOUT_S}, or {BRIEF_LIMIT_S} with --brief"
+    options.add_argument("--limit", type=amount, metavar="SECONDS", help=limits)
     options.add_argument("--rounds", type=count, help="default: 3")
     options.add_argument(
         "--contestants",
@@ -113,7 +112,8 @@ def run_table(options: argparse.Namespace) -> None:
     done = []
     rounds = options.rounds or (1 if options.quick else 3)
     budget_s = BRIEF_MINUTES * 60 if options.brief else math.inf
-    for cell in race(chosen_cells(options), options.contestants, rounds, options.limit, budget_s):
+    limit_s = options.limit or (BRIEF_LIMIT_S if options.brief else TIMEOUT_S)
+    for cell in race(chosen_cells(options), options.contestants, rounds, limit_s, budget_s):
         cell["summary"] = report.summarize(cell)
         print(report.table(cell["title"], cell["summary"]), flush=True)
         done.append(cell)

@@ -52,6 +52,7 @@ def _small(total_mib: int, **changes: Any) -> Shape:
 
 # The same table in half an hour on two cores: the first cell in full, and the others with less.
 BRIEF_MINUTES = 25
+BRIEF_LIMIT_S = 90  # Quix Streams sometimes stalls for good.
 BRIEF = [
     Cell(_HEADLINE),
     *(

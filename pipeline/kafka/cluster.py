@@ -9,6 +9,7 @@ from functools import wraps
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from confluent_kafka import (
+    ConsumerGroupState,
     ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
@@ -126,10 +127,18 @@ class Cluster:
         offset = self._offsets(topic, [partition], spec, IsolationLevel.READ_COMMITTED)[partition]
         return offset if offset >= 0 else None
 
-    def members(self, group: str) -> list[Member]:
+    @_once_settled
+    def members(self, group: str, *, if_stable: bool = False) -> list[Member]:
+        """With `if_stable`, none while a rebalance is under way."""
         found = self._result(self._admin.describe_consumer_groups([group], request_timeout=TIMEOUT_S)[group])
+        if if_stable and found.state != ConsumerGroupState.STABLE:
+            return []
         return [
-            Member(m.group_instance_id, m.host, frozenset(p.partition for p in m.assignment.topic_partitions))
+            Member(
+                m.group_instance_id or m.member_id,
+                m.host,
+                frozenset(p.partition for p in m.assignment.topic_partitions),
+            )
             for m in found.members
         ]
 

@@ -27,11 +27,11 @@ class Group:
             "enable.partition.eof": False,
         }
         self._consumer = Consumer(client_settings(settings, _DEFAULTS, fixed))
-        self.member_id = member_id
+        self._topic, self.member_id = topic, member_id
         self._lost: set[int] = set()
         self.partitions: set[int] = set()
         self.has_joined = False
-        self._consumer.subscribe([topic], on_assign=self._assign, on_revoke=self._revoke, on_lost=self._lose)
+        self._subscribe()
 
     def poll(self) -> set[int]:
         """Brings `partitions` up to date. Returns those lost because the group gave up on this worker."""
@@ -50,6 +50,11 @@ class Group:
         lost, self._lost = self._lost, set()
         return lost
 
+    def rejoin(self) -> None:
+        """Starts a rebalance."""
+        self._consumer.unsubscribe()
+        self._subscribe()
+
     def report(self, offsets: list[tuple[str, int, int]]) -> None:
         """Commits (topic, partition, offset) for lag dashboards. Nothing is ever read back."""
         if offsets:
@@ -61,6 +66,11 @@ class Group:
     def close(self) -> None:
         with suppress(KafkaException):
             self._consumer.close()
+
+    def _subscribe(self) -> None:
+        self._consumer.subscribe(
+            [self._topic], on_assign=self._assign, on_revoke=self._revoke, on_lost=self._lose
+        )
 
     def _assign(self, consumer: Consumer, places: list[TopicPartition]) -> None:
         consumer.incremental_assign([TopicPartition(p.topic, p.partition, OFFSET_END) for p in places])

@@ -127,7 +127,6 @@ class Cluster:
         offset = self._offsets(topic, [partition], spec, IsolationLevel.READ_COMMITTED)[partition]
         return offset if offset >= 0 else None
 
-    @_once_settled
     def members(self, group: str, *, if_stable: bool = False) -> list[Member]:
         """With `if_stable`, none while a rebalance is under way."""
         found = self._result(self._admin.describe_consumer_groups([group], request_timeout=TIMEOUT_S)[group])

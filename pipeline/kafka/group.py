@@ -31,10 +31,15 @@ class Group:
         self._lost: set[int] = set()
         self.partitions: set[int] = set()
         self.has_joined = False
+        self.must_rejoin = False  # Any thread may set it, and the next poll starts a rebalance.
         self._subscribe()
 
     def poll(self) -> set[int]:
         """Brings `partitions` up to date. Returns those lost because the group gave up on this worker."""
+        if self.must_rejoin:
+            self.must_rejoin = False
+            self._consumer.unsubscribe()
+            self._subscribe()
         try:
             error = message.error() if (message := self._consumer.poll(0)) is not None else None
         except KafkaException as failure:
@@ -49,11 +54,6 @@ class Group:
             )
         lost, self._lost = self._lost, set()
         return lost
-
-    def rejoin(self) -> None:
-        """Starts a rebalance."""
-        self._consumer.unsubscribe()
-        self._subscribe()
 
     def report(self, offsets: list[tuple[str, int, int]]) -> None:
         """Commits (topic, partition, offset) for lag dashboards. Nothing is ever read back."""

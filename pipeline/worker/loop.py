@@ -144,8 +144,6 @@ class Loop:
         if offsets != self._reported_offsets:
             self._group.report(offsets)
             self._reported_offsets = offsets
-        if answer.rejoiner == self._group.member_id:
-            self._group.rejoin()
         if self._plan.ends:
             return
         if answer.members is not None:

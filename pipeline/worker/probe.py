@@ -18,7 +18,6 @@ from pipeline.output.entry import Inputs
 
 _EVERY_S = 0.5
 _RETENTION_EVERY_S = 60.0
-_GAP_EVERY_S = 2.0
 _TAILS_AT_ONCE = 4
 _TAIL_OFFSETS = 4  # The last offsets may be a transaction's markers.
 
@@ -31,7 +30,6 @@ class Answer:
     members: list[Member] | None
     source_ends: dict[int, int]  # of the users' own action topic, where it is routed
     retentions_s: dict[Side, float]
-    rejoiner: str | None = None  # the member that is to start a rebalance
 
 
 class Probe:
@@ -42,9 +40,7 @@ class Probe:
         self._future: Future[Answer] | None = None
         self._next_s = 0.0
         self._retentions_s: dict[Side, float] = {}
-        first_s = math.inf if inputs.features_id.startswith(EMBEDDED) else 0.0
-        self._retentions_due_s = self._gap_due_s = first_s
-        self._with_gap: list[Member] = []  # the group when last seen, if it left a partition out
+        self._retentions_due_s = math.inf if inputs.features_id.startswith(EMBEDDED) else 0.0
         self._tailed: dict[tuple[Side, int], int] = {}  # the ends at which tails were read, oldest first
 
     def poll(self, tails_of: Collection[Side], own: Collection[int]) -> Answer | None:
@@ -87,25 +83,7 @@ class Probe:
             self._tailed.pop((side, partition), None)
             self._tailed[side, partition] = ends[side][partition]
         members = cluster.members(self._job.name) if self._job.store.standbys else None
-        return Answer(asked_s, ends, tails, members, source_ends, self._retentions(), self._rejoiner())
-
-    def _rejoiner(self) -> str | None:
-        """Moving a partition takes two rebalances, and the member that gave it up starts the second.
-
-        If it is killed first and comes back under its id, nobody does, and the partition stays unassigned.
-        """
-        if time.monotonic() < self._gap_due_s:
-            return None
-        self._gap_due_s = time.monotonic() + _GAP_EVERY_S
-        try:
-            members = self._topics.cluster.members(self._job.name, if_stable=True)
-        except OSError:  # The rest of the answer holds without the group's coordinator.
-            return None
-        has_gap = sum(len(member.partitions) for member in members) < self._inputs.partitions
-        before, self._with_gap = self._with_gap, members if has_gap else []
-        if not before or set(before) != set(self._with_gap):
-            return None
-        return min(members, key=lambda member: (len(member.partitions), member.id)).id
+        return Answer(asked_s, ends, tails, members, source_ends, self._retentions())
 
     def _retentions(self) -> dict[Side, float]:
         if time.monotonic() >= self._retentions_due_s:

@@ -14,6 +14,7 @@ from xxhash import xxh3_64_hexdigest
 import fifokv
 from pipeline.errors import Failure
 from pipeline.join.rows import RowsDamaged, RowsFailed
+from pipeline.kafka.cluster import EMBEDDED
 from pipeline.kafka.group import Group
 from pipeline.kafka.inputs import Topics
 from pipeline.metrics.status import Problems, Status, combined
@@ -22,6 +23,7 @@ from pipeline.model import Side
 from pipeline.output.destination import open_destination
 from pipeline.quality.publisher import Sender, with_summaries
 from pipeline.records import formats_for
+from pipeline.worker.gaps import GapWatch
 from pipeline.worker.holdings import Holdings
 from pipeline.worker.local import LocalStore
 from pipeline.worker.loop import Loop
@@ -95,6 +97,8 @@ class Worker:
             group = cleanup.enter_context(
                 closing(Group(job.kafka, job.name, job.features.topic, _member_id(self._folder)))
             )
+            if not plan.inputs.features_id.startswith(EMBEDDED):  # The demo's broker describes no groups.
+                cleanup.enter_context(closing(GapWatch(job, topics.cluster, group)))
             destination = cleanup.enter_context(closing(open_destination(job)))
             prepare_output(job, destination, plan.inputs.partitions)
             if job.monitor:

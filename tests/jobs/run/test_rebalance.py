@@ -1,6 +1,6 @@
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
@@ -29,8 +29,10 @@ def test_partitions_that_a_cut_rebalance_left_out_are_assigned(broker, tmp_path)
         cluster = Cluster(settings)
 
         def shares():
-            members = cluster.members(service.name, if_stable=True)
-            return sorted((member.id, len(member.partitions)) for member in members)
+            with suppress(OSError):  # A new broker has no coordinator yet.
+                members = cluster.members(service.name, if_stable=True)
+                return sorted((member.id, len(member.partitions)) for member in members)
+            return None
 
         script = [sys.executable, "-c", DIES_AS_IT_GIVES_UP_PARTITIONS, broker.address, service.name, topic]
         with subprocess.Popen([*script, "a"]) as first:

@@ -1,4 +1,4 @@
-FROM python:3.11.14-slim-trixie AS base
+FROM python:3.14-slim-trixie AS base
 
 FROM base AS build
 # Add `train` for the trainer. TensorFlow is several times the size of all the rest.

@@ -144,7 +144,7 @@ def index_cost(rounds: int) -> None:
                 costs_us[title].append(1e6 * (time.process_time() - started) / _COST_RECORDS)
     print("| Index | CPU a record, µs | More than with none: median | quartiles |\n|---|--:|--:|--:|")
     for title, costs in costs_us.items():
-        low, median, high = statistics.quantiles(map(operator.sub, costs, costs_us["No index"]))
+        low, median, high = statistics.quantiles(map(operator.sub, costs, costs_us["No index"], strict=True))
         print(f"| {title} | {statistics.median(costs):.1f} | {median:.1f} | {low:.1f} to {high:.1f} |")
 
 

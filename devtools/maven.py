@@ -7,7 +7,7 @@ from pathlib import Path
 
 from devtools.cache import cached_folder
 
-_COPY_DEPENDENCIES = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
+_COPY_DEPENDENCIES = "org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies"
 _POM = """<project xmlns="http://maven.apache.org/POM/4.0.0">
 <modelVersion>4.0.0</modelVersion><groupId>local</groupId><artifactId>jars</artifactId><version>1</version>
 <dependencies>{}</dependencies>
@@ -20,7 +20,7 @@ def missing_tools() -> str | None:
     missing = [tool for tool in ("java", "mvn") if shutil.which(tool) is None]
     if not missing:
         return None
-    return f"{' and '.join(missing)} not found on PATH: install Java 17 or newer, and Maven"
+    return f"{' and '.join(missing)} not found on PATH: install Java 25 and Maven 3.10"
 
 
 def classpath(name: str, artifacts: Sequence[str]) -> str:

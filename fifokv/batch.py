@@ -37,7 +37,7 @@ def puts(
     pairs = items if isinstance(items, list) else list(items)
     try:
         keys = [key for key, _ in pairs]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise TypeError("Each item must be a (key, value) pair.") from None
     values = _as_bytes([value for _, value in pairs])
     key_bytes = _total_bytes(checked_keys(keys), "key", MAX_KEY_BYTES)

@@ -58,7 +58,7 @@ class Catalog:
     """Ids are never used twice, so the files of a lower id with no table are those of a dropped one."""
 
     @classmethod
-    def load(cls, folder: Folder) -> "Catalog | None":
+    def load(cls, folder: Folder) -> Catalog | None:
         try:
             handle = folder.disk.open(folder.catalog, "read")
         except FileNotFoundError:

@@ -83,7 +83,7 @@ class Index:
             raise
 
     @classmethod
-    def fresh(cls, path: Path, cache_bytes: int) -> "Index":
+    def fresh(cls, path: Path, cache_bytes: int) -> Index:
         shutil.rmtree(path, ignore_errors=True)
         return cls(path, cache_bytes)
 

@@ -45,7 +45,7 @@ class Entry(NamedTuple):
     tag: int
 
     @classmethod
-    def unpack(cls, entry: bytes) -> "Entry":
+    def unpack(cls, entry: bytes) -> Entry:
         return cls._make(ENTRY.unpack(entry))
 
     @property

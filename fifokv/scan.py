@@ -2,21 +2,18 @@
 
 from collections import deque
 from collections.abc import Callable
-from typing import Generic, TypeVar
 
 from fifokv.batch import checked_keys
 from fifokv.kinds import TOMBSTONE
 from fifokv.log import Log
 from fifokv.record import ENTRY
 
-T = TypeVar("T")
-
 _FIRST_KEYS = 16
 _MOST_KEYS = 1024
 _STEP_BYTES = 4 * 2**20
 
 
-class Scan(Generic[T]):
+class Scan[T]:
     """Yields (key, result) pairs. It sees each key that is live throughout, and maybe later writes."""
 
     def __init__(
@@ -46,7 +43,7 @@ class Scan(Generic[T]):
         self._entries.clear()
         self._ready.clear()
 
-    def __iter__(self) -> "Scan[T]":
+    def __iter__(self) -> Scan[T]:
         return self
 
     def __next__(self) -> tuple[bytes, T]:

@@ -41,7 +41,7 @@ class FileId(NamedTuple):
         return f"{self.table:06}-{self.number:010}-{self.salt:016x}.sst"
 
     @classmethod
-    def parse(cls, name: str) -> "FileId | None":
+    def parse(cls, name: str) -> FileId | None:
         match = _NAME.fullmatch(name)
         return cls(int(match[1]), int(match[2]), int(match[3], 16)) if match else None
 

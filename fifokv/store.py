@@ -28,7 +28,7 @@ from fifokv.recovery import Progress
 from fifokv.table import Stats, Table
 from fifokv.table_index import TableIndex
 
-_open_stores: set["Store"] = set()
+_open_stores: set[Store] = set()
 
 
 def _disown_open_stores() -> None:
@@ -65,7 +65,7 @@ def open(
     max_open_files: int | None = None,
     progress: Progress | None = None,
     disk: Disk | None = None,
-) -> "Store":
+) -> Store:
     """Open the store in a folder, creating it if need be and recovering it after a crash.
 
     With `read_only`, see what it held at this moment, even while another process writes to it.

@@ -63,7 +63,10 @@ def table(results: Sequence[Result]) -> str:
         rows.append([large.feature, large.baseline_name, count, *seconds, f"{large.gap:.2f}", tenth, cpu_gap])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width if at < 2 else "-" * (width - 1) + ":" for at, width in enumerate(widths)])
-    cells = ([*map(str.ljust, row[:2], widths), *map(str.rjust, row[2:], widths[2:])] for row in rows)
+    cells = (
+        [*map(str.ljust, row[:2], widths[:2], strict=True), *map(str.rjust, row[2:], widths[2:], strict=True)]
+        for row in rows
+    )
     return "\n".join(f"| {' | '.join(row)} |" for row in cells)
 
 

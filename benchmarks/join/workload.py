@@ -73,7 +73,7 @@ class Workload:
         clicked = np.flatnonzero(rng.random(self.count) < ACTION_SHARE).tolist()
         delays_ms = rng.integers(window_ms, size=len(clicked)).tolist()
         places = rng.integers(self.subjects_per_request, size=len(clicked)).tolist()
-        self.clicks = dict(zip(clicked, map(Click, delays_ms, places), strict=True))
+        self.clicks = dict(zip(clicked, map(Click, delays_ms, places, strict=True), strict=True))
 
     def key(self, serial: int) -> bytes:
         return xxhash.xxh3_128_hexdigest(b"%d" % serial, self.shape.seed).encode()
@@ -97,7 +97,7 @@ class Workload:
     def clicks_in_order(self) -> list[int]:
         return sorted(self.clicks, key=self.click_time_ms)
 
-    def log(self, address: str, linger_ms: int) -> "Log":
+    def log(self, address: str, linger_ms: int) -> Log:
         # Whoever logs compressible features compresses them.
         codec = "lz4" if self.shape.content == "realistic" else "none"
         return Log(address, {"compression.type": codec, "linger.ms": linger_ms})

@@ -44,7 +44,7 @@ def puts_alike(text: str, per_second: int | None) -> Alike | None:
     values = _numbers(cells, float)
     if not np.abs(values).max() < 2**53 or "put" in metrics:  # An integer may have been rounded.
         return None
-    distinct, series = _distinct(list(map(str.__add__, metrics, tags)))
+    distinct, series = _distinct(list(map(str.__add__, metrics, tags, strict=True)))
     keys = [put_series(*head.split()) for head in distinct]
     return Alike(keys, series, _times_ms(times, per_second), {"value": values})
 

@@ -196,7 +196,7 @@ class Batch:
 def _check_text(text: object) -> str:
     try:
         return str.encode(text).decode()  # type: ignore[arg-type]
-    except (TypeError, UnicodeError):
+    except TypeError, UnicodeError:
         raise Refused(f"{shown(text)} is not text, as metrics, names and tag values must be.") from None
 
 

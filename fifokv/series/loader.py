@@ -64,7 +64,7 @@ class Loader:
             return False
         try:
             points = self._parse_alike(b"".join(lines).decode(), self._per_second)
-        except (Refused, UnicodeDecodeError, OverflowError):
+        except Refused, UnicodeDecodeError, OverflowError:
             return False
         return points is not None and self._open_batch().add_alike(points)
 

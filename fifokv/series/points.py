@@ -38,10 +38,10 @@ class Points:
         column[rows] = values
         return column
 
-    def only(self, names: Iterable[str]) -> "Points":
+    def only(self, names: Iterable[str]) -> Points:
         return Points(self.series, self.times_ms, {n: self.fields[n] for n in names if n in self.fields})
 
-    def take(self, order: Array) -> "Points":
+    def take(self, order: Array) -> Points:
         fields, every_row = {}, np.arange(len(order))
         for name, (rows, values) in self.fields.items():
             if len(rows) == len(self):
@@ -54,14 +54,14 @@ class Points:
                 fields[name] = Field(kept, values[places[kept]])
         return Points(self.series[order], self.times_ms[order], fields)
 
-    def where(self, mask: Array) -> "Points":
+    def where(self, mask: Array) -> Points:
         if mask.all():
             return self
         rows = mask.nonzero()[0]
         is_one_piece = len(rows) and rows[-1] - rows[0] < len(rows)
         return self.cut(rows[0], rows[-1] + 1) if is_one_piece else self.take(rows)
 
-    def cut(self, start: int, stop: int) -> "Points":
+    def cut(self, start: int, stop: int) -> Points:
         fields = {}
         for name, (rows, values) in self.fields.items():
             first, last = rows.searchsorted((start, stop))
@@ -69,7 +69,7 @@ class Points:
                 fields[name] = Field(rows[first:last] - start, values[first:last])
         return Points(self.series[start:stop], self.times_ms[start:stop], fields)
 
-    def by_slice(self, slice_ms: int) -> dict[int, "Points"]:
+    def by_slice(self, slice_ms: int) -> dict[int, Points]:
         if not len(self):
             return {}
         slices = self.times_ms // slice_ms

@@ -33,7 +33,7 @@ class Schema(Struct, frozen=True, kw_only=True):
     tags: tuple[str, ...] = ()
     fields: dict[str, FieldType] = {}
 
-    def extended(self, tags: Iterable[str], fields: Mapping[str, FieldType]) -> "Schema":
+    def extended(self, tags: Iterable[str], fields: Mapping[str, FieldType]) -> Schema:
         """With these columns too. Raises Refused if one of them does not fit."""
         new_tags = [tag for tag in tags if tag not in self.tags]
         new_fields = {name: kind for name, kind in fields.items() if self.fields.get(name) != kind}

@@ -34,13 +34,13 @@ _SLICES_PER_LEASE = 2
 _WEEK_MS = 7 * 86_400_000
 
 # Two objects for one table would each hand out the same ids.
-_open_tables: "WeakValueDictionary[tuple[int, str], SeriesTable]" = WeakValueDictionary()
+_open_tables: WeakValueDictionary[tuple[int, str], SeriesTable] = WeakValueDictionary()
 _opening = threading.Lock()
 
 
 def open_table(
     store: Store, name: str, ttl: timedelta | None = None, *, max_series: int | None = None
-) -> "SeriesTable":
+) -> SeriesTable:
     """Open a series table or, given a TTL, create it. Settings that are given replace the stored ones."""
     if max_series is not None and not (isinstance(max_series, int) and 0 < max_series < 2**31):
         raise ValueError(f"max_series must be a positive integer below 2**31, not {max_series!r}.")

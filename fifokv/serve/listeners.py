@@ -40,7 +40,7 @@ class Listeners:
             for key, _ in self._selector.select(_TICK_S):
                 try:
                     self._accept(key.data)
-                except (BlockingIOError, ConnectionError):
+                except BlockingIOError, ConnectionError:
                     pass  # The client has gone already.
                 except (OSError, RuntimeError) as error:  # Out of descriptors or threads.
                     _log.warning("Cannot take a connection: %s. Lower --max-connections.", error)

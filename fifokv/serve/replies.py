@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
 
 _SMALL_BYTES = 4096
 """Below this, a copy costs less than a piece of its own."""
@@ -21,11 +20,11 @@ class Stream:
     """An array that may be too large to hold, so its items are made as they are sent."""
 
     count: int
-    parts: Iterator[list["Reply"]]
+    parts: Iterator[list[Reply]]
 
 
 # Text is a status, such as OK. Bytes are a value.
-Reply: TypeAlias = "bytes | str | int | Refused | Stream | list[Reply] | dict[bytes, Reply] | None"
+type Reply = bytes | str | int | Refused | Stream | list[Reply] | dict[bytes, Reply] | None
 
 
 def quoted(text: bytes) -> str:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 __all__ = ["QueryError", "connect", "connect_sources"]
 
 
-def connect(store: fifokv.Store | str | os.PathLike[str]) -> "Database":
+def connect(store: fifokv.Store | str | os.PathLike[str]) -> Database:
     """A store that is given by its path is opened read-only, and seen as it is at this moment."""
     with ExitStack() as cleanup:
         if not isinstance(store, fifokv.Store):
@@ -29,7 +29,7 @@ def connect(store: fifokv.Store | str | os.PathLike[str]) -> "Database":
         return connect_sources({table.name: partial(_source, store, table) for table in listed}, cleanup)
 
 
-def connect_sources(sources: Mapping[str, Callable[[], Source]], cleanup: ExitStack) -> "Database":
+def connect_sources(sources: Mapping[str, Callable[[], Source]], cleanup: ExitStack) -> Database:
     """The database takes over what `cleanup` holds."""
     try:
         from fifokv.sql.database import Database

@@ -117,7 +117,7 @@ class Database:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (apsw.ConnectionClosedError, apsw.CursorClosedError):
+        except apsw.ConnectionClosedError, apsw.CursorClosedError:
             raise Error("The database is closed.") from None
         except KeyError as error:
             raise QueryError(f"The query has a parameter {error}. Give its value.") from error

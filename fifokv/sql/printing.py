@@ -41,7 +41,7 @@ def print_table(columns: Sequence[str], rows: Rows) -> None:
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * min(width, _CELL_CHARACTERS) for width in widths])
     for line in lines:
-        print("  ".join(map(str.ljust, line, widths)).rstrip())
+        print("  ".join(map(str.ljust, line, widths, strict=True)).rstrip())
     if next(rest, None) is not None:
         print(f"These are the first {_TABLE_ROWS:,} rows. For all, add --format csv.", file=sys.stderr)
 

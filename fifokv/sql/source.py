@@ -34,7 +34,7 @@ class Range(NamedTuple):
     """Whether `start` is the only value in it."""
 
     @classmethod
-    def of(cls, value: Any) -> "Range":
+    def of(cls, value: Any) -> Range:
         """The range of one value."""
         return cls(value, successor(value), is_single=True)
 

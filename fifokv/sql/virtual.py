@@ -40,7 +40,7 @@ class VirtualTable:
         self.columns = list(source.columns)
         self.choices: list[_Choice] = []
 
-    def Create(self, *_: object) -> tuple[str, "VirtualTable"]:
+    def Create(self, *_: object) -> tuple[str, VirtualTable]:
         columns = (f"{quoted(c.name)} {c.type}{' HIDDEN' * c.hidden}" for c in self.columns)
         return f"CREATE TABLE ignored({', '.join(columns)})", self
 
@@ -74,7 +74,7 @@ class VirtualTable:
         info.estimatedCost, info.estimatedRows = float(plan.cost), max(1, int(plan.cost))
         return True
 
-    def Open(self) -> "Cursor":
+    def Open(self) -> Cursor:
         return Cursor(self)
 
     def Disconnect(self) -> None:

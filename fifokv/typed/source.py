@@ -9,7 +9,7 @@ from fifokv.typed.rows import Rows
 from fifokv.typed.schema import TIME, stored_schema
 
 
-def source(_: fifokv.Store, table: fifokv.Table) -> "TypedSource":
+def source(_: fifokv.Store, table: fifokv.Table) -> TypedSource:
     return TypedSource(table)
 
 

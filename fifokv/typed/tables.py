@@ -43,7 +43,7 @@ def table(
     unique: Indexes | None = None,
     ttl: timedelta | None = None,
     **settings: Any,
-) -> "TypedTable":
+) -> TypedTable:
     """Open a typed table or, given columns, a key and a TTL, create it. `settings` are `Store.table`'s.
 
     Columns that are new are added. Indexes that are given replace the stored ones, and new ones are built.

@@ -19,7 +19,7 @@ class Outcome:
     def note(self, side: Side, what: str, offset: int, error: str = "") -> None:
         self.firsts[side, what] = min((offset, error), self.firsts.get((side, what), (offset, error)))
 
-    def add(self, other: "Outcome") -> None:
+    def add(self, other: Outcome) -> None:
         self.files += other.files
         for (side, what), first in other.firsts.items():
             self.note(side, what, *first)

@@ -55,7 +55,7 @@ def join_shares(shares: Sequence[Share], formats: Formats, bars: Bars) -> Outcom
         for reply in replies:
             try:
                 result = reply.recv()
-            except (EOFError, ConnectionError):
+            except EOFError, ConnectionError:
                 raise Failure(
                     f"A worker has died, perhaps for lack of memory.\nUse fewer, and {_AGAIN}"
                 ) from None

@@ -60,7 +60,7 @@ def report(
     write_report(loaded, settings, output, last_ms)
 
 
-def _monitored(path: Path, kafka: bool) -> "tuple[Job, Monitor]":
+def _monitored(path: Path, kafka: bool) -> tuple[Job, Monitor]:
     from pipeline.job import load_job
 
     job = load_job(path, kafka=kafka)

@@ -31,9 +31,7 @@ class Logs:
             self._bounds[topic] = self.cluster.bounds(topic, range(found.partitions)) if found else {}
         return self._bounds[topic]
 
-    def read(
-        self, topic: str, partition: int, start: int = 0, end: int = 2**63
-    ) -> Generator[Record, None, None]:
+    def read(self, topic: str, partition: int, start: int = 0, end: int = 2**63) -> Generator[Record]:
         """As much of this range as Kafka has."""
         low, high = self.bounds(topic)[partition]
         return self._sampler.read(topic, partition, max(start, low), min(end, high))
@@ -42,7 +40,7 @@ class Logs:
         with closing(self.read(topic, partition, start)) as records:
             return list(islice(records, count))
 
-    def pick(self, topic: str, partition: int, offsets: Iterable[int]) -> Generator[Record, None, None]:
+    def pick(self, topic: str, partition: int, offsets: Iterable[int]) -> Generator[Record]:
         """Those that Kafka has, in order. It reads through a gap where that costs less than a seek."""
         wanted, count, size_bytes = sorted(offsets, reverse=True), 0, 0
         while wanted:
@@ -62,7 +60,7 @@ class Logs:
         offset = self.cluster.offset_at(topic, partition, time_ms)
         return self.bounds(topic)[partition][1] if offset is None else offset
 
-    def since(self, topic: str, partition: int, time_ms: int, end: int) -> Generator[Record, None, None]:
+    def since(self, topic: str, partition: int, time_ms: int, end: int) -> Generator[Record]:
         """Every valid record of this time or later, and others: none is far ahead of its Kafka timestamp."""
         return self.read(topic, partition, self.written_at(topic, partition, time_ms - MAX_AHEAD_MS), end)
 

@@ -22,8 +22,8 @@ from pipeline.records.identity import MAX_AHEAD_MS
 
 _TRANSACTION_S = 60  # Kafka aborts that of a dead worker before this.
 
-Examples = Generator[tuple[str, bytes], None, None]  # each with the place that it is in
-Lines = Generator[bytes, None, None]
+Examples = Generator[tuple[str, bytes]]  # each with the place that it is in
+Lines = Generator[bytes]
 
 
 def _wait_ms(job: Job) -> int:
@@ -110,7 +110,10 @@ class _InFiles:
             each_ms = (min(start_ms + length_ms, last_ms - self._wait_ms) - begin_ms) / max(len(names), 1)
             guesses_ms = [begin_ms + (at + 0.5) * each_ms for at in range(len(names))]
             yield from (
-                name for _, name in sorted(zip(map(distance_ms, guesses_ms, guesses_ms), names, strict=True))
+                name
+                for _, name in sorted(
+                    zip(map(distance_ms, guesses_ms, guesses_ms, strict=True), names, strict=True)
+                )
             )
 
     def _folders(self, top: str, from_ms: int, through_ms: int) -> list[str]:

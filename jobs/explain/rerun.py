@@ -60,7 +60,7 @@ class Rerun:
         self.chosen: dict[int, dict[bytes, bool]] = defaultdict(dict)
         self.skipped: set[int] = set()  # the times of requests whose first actions Kafka had deleted
 
-    def run(self, features: Sequence[Found], actions: Sequence[Found]) -> "Rerun":
+    def run(self, features: Sequence[Found], actions: Sequence[Found]) -> Rerun:
         """First what the last commit covers. Then the rest, as if nothing more were to come."""
         records, committed = [*features, *actions], self._committed
         for found in filter(self.is_committed, records):

@@ -65,7 +65,7 @@ class _Thread(stock.AIOKafkaConsumerThread):
             fetched = await client.getmany(max_records=_BATCH_RECORDS)
             # A position also passes the markers of transactions, which are no records.
             ends = {place: await client.position(place) for place in starts}
-        except (IllegalStateError, NoOffsetForPartitionError):  # A rebalance is under way.
+        except IllegalStateError, NoOffsetForPartitionError:  # A rebalance is under way.
             return []
         return [
             (TP(*place), Batch(place.partition, start, ends[place], _records(fetched.get(place, ()))))

@@ -24,7 +24,7 @@ from pipeline.records.tfrecord import DamagedFile, read_records
 _OPEN_AT_ONCE = 16
 _TURN_RECORDS = 32
 
-Reader = Callable[[], Generator[bytes, None, None]]
+Reader = Callable[[], Generator[bytes]]
 
 
 @dataclass
@@ -39,7 +39,7 @@ class Reading:
 
     def records(self, readers: Sequence[Reader]) -> Iterator[bytes]:
         waiting = deque(random.Random(0).sample(readers, len(readers)))
-        reading: deque[Generator[bytes, None, None]] = deque()
+        reading: deque[Generator[bytes]] = deque()
         deadline, count = time.monotonic() + self.seconds, 0
         try:
             while waiting or reading:
@@ -81,7 +81,7 @@ def topic_readers(job: Job, name: str) -> list[Reader]:
     topic = cluster.topic(name)
     stretches = TopicSource(cluster, job.kafka, name, topic.partitions).stretches(None) if topic else []
 
-    def values(read: Any) -> Generator[bytes, None, None]:
+    def values(read: Any) -> Generator[bytes]:
         with closing(read()) as records:
             yield from (record.value for record in records if record.value is not None)
 
@@ -95,7 +95,7 @@ class _Named:
         self.name, self.read = name, file.read
 
 
-def _examples_of(file: File) -> Generator[bytes, None, None]:
+def _examples_of(file: File) -> Generator[bytes]:
     with file.local() as path, ExitStack() as cleanup:
         if path is None:
             return
@@ -108,7 +108,7 @@ def _examples_of(file: File) -> Generator[bytes, None, None]:
             raise DamagedFile(f"{file.name} is damaged, or not gzip: {error}.") from None
 
 
-def _lines_of(file: File) -> Generator[bytes, None, None]:
+def _lines_of(file: File) -> Generator[bytes]:
     with file.local() as path:
         if path is not None:
             with Path(path).open("rb") as lines:

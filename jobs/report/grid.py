@@ -24,7 +24,7 @@ class Period(NamedTuple):
     width_ms: int
 
     @classmethod
-    def of(cls, start_ms: int, stop_ms: int) -> "Period":
+    def of(cls, start_ms: int, stop_ms: int) -> Period:
         needed = (stop_ms - start_ms) / _MOST_BUCKETS / MINUTE_MS
         minutes = next((width for width in _WIDTHS_MINUTES if width >= needed), 1440 * int(needed / 1440 + 1))
         return cls(start_ms, stop_ms, minutes * MINUTE_MS)
@@ -41,7 +41,7 @@ class Period(NamedTuple):
 class Grouping:
     """The slices that some of the tags make."""
 
-    def __init__(self, grid: "Grid", tags: tuple[str, ...]) -> None:
+    def __init__(self, grid: Grid, tags: tuple[str, ...]) -> None:
         self._grid, self.tags = grid, tags
         self._leaders = leaders_of(grid.index, grid.series, (METRIC, *tags))
         self._order = self._leaders.argsort(kind="stable")

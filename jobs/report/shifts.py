@@ -77,7 +77,7 @@ class _Side(NamedTuple):
     error: Array
 
     @classmethod
-    def of(cls, above: Array, below: Array, counts: Array) -> "_Side":
+    def of(cls, above: Array, below: Array, counts: Array) -> _Side:
         weight, is_filled = below.sum(axis=1), below > 0
         level = ratio(above.sum(axis=1), weight)
         error = np.nansum(ratio((above - level[:, None] * below) ** 2, below), axis=1)

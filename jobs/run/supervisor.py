@@ -112,7 +112,7 @@ class Supervisor:
         for pipe in cast("list[Connection]", wait(list(self._children), 0.1)):
             try:
                 message = pipe.recv()
-            except (EOFError, OSError):
+            except EOFError, OSError:
                 self._bury(pipe, restart)
                 continue
             if isinstance(message, Failure):

@@ -29,7 +29,7 @@ def full_decoder(job: Job, log: Log) -> Decoder:
 def decode_json(value: bytes) -> Decoded:
     try:
         record = json.loads(value)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise Unusable("not JSON") from None
     if type(record) is not dict:
         raise Unusable("not a JSON object")

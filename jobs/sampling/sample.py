@@ -4,15 +4,13 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
 
 from jobs.sampling.sources import Source, Stretch
 from pipeline.join.clock import Clock
 from pipeline.model import SIDES, Record, Side
 
-T = TypeVar("T")
 # Gives a record's time, if it has a readable one, and what is to be kept of the record.
-Read = Callable[[Record], tuple[int | None, T]]
+type Read[T] = Callable[[Record], tuple[int | None, T]]
 
 _SECONDS_PER_RECORD = 0.0003
 _LEAST_SECONDS = 15
@@ -29,13 +27,13 @@ class Limit:
     seconds: float
 
     @classmethod
-    def of(cls, records: int, bytes_per_record: int) -> "Limit":
+    def of(cls, records: int, bytes_per_record: int) -> Limit:
         size_bytes = max(_LEAST_BYTES, records * bytes_per_record)
         return cls(records, size_bytes, max(_LEAST_SECONDS, records * _SECONDS_PER_RECORD))
 
 
 @dataclass(slots=True)
-class Row(Generic[T]):
+class Row[T]:
     stretch: Stretch
     offset: int
     size_bytes: int
@@ -45,7 +43,7 @@ class Row(Generic[T]):
 
 
 @dataclass
-class Sample(Generic[T]):
+class Sample[T]:
     rows: list[Row[T]] = field(default_factory=list)
     is_cut: bool = False  # the log goes on after the sample
     start_ms: int | None = None  # set where the log had records before the sample
@@ -64,7 +62,7 @@ def quantile(ordered: Sequence[int], fraction: float) -> int:
     return ordered[min(len(ordered) - 1, int(len(ordered) * fraction))]
 
 
-def take(source: Source, read: Read[T], limit: Limit, from_ms: int | None = None) -> Sample[T]:
+def take[T](source: Source, read: Read[T], limit: Limit, from_ms: int | None = None) -> Sample[T]:
     sample: Sample[T] = Sample()
     stretches = source.stretches(from_ms)
     deadline, bytes_left = time.monotonic() + limit.seconds, limit.size_bytes
@@ -89,7 +87,7 @@ def take(source: Source, read: Read[T], limit: Limit, from_ms: int | None = None
     return sample
 
 
-def take_both(
+def take_both[T](
     sources: Mapping[Side, Source],
     reads: Mapping[Side, Read[T]],
     limits: Mapping[Side, Limit],
@@ -109,7 +107,7 @@ def take_both(
     return samples
 
 
-class _Reading(Generic[T]):
+class _Reading[T]:
     """The head of one stretch."""
 
     def __init__(self, stretch: Stretch, read: Read[T], limit: Limit, from_ms: int | None) -> None:

@@ -19,7 +19,7 @@ from pipeline.model import Record, Side
 class Stretch(NamedTuple):
     place: str  # followed by a record's offset, it says where the record is
     partition: int
-    read: Callable[[], Generator[Record, None, None]]
+    read: Callable[[], Generator[Record]]
     has_past: bool = False  # earlier records were deleted or passed over
 
 
@@ -39,7 +39,7 @@ class FileSource:
     def stretches(self, from_ms: int | None) -> list[Stretch]:
         return [Stretch(f"{file.name}:", 0, partial(self._read, file)) for file in self.files]
 
-    def _read(self, file: Path) -> Generator[Record, None, None]:
+    def _read(self, file: Path) -> Generator[Record]:
         with open_rows(file, self._wanted) as (rows, _):
             for number, payload in rows.records:
                 yield Record(number, None, None, payload)
@@ -83,7 +83,7 @@ class TopicSource:
             if start < end
         ]
 
-    def _read(self, partition: int, start: int, end: int) -> Generator[Record, None, None]:
+    def _read(self, partition: int, start: int, end: int) -> Generator[Record]:
         with closing(Sampler(self._settings)) as sampler:
             yield from sampler.read(self._topic, partition, start, end)
 

@@ -6,7 +6,7 @@ import ssl
 from collections.abc import Callable, Mapping
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from fifokv.serve.node import Limits
 from jobs.init.wishes import Connection
@@ -14,7 +14,6 @@ from pipeline.errors import UsageError
 from pipeline.job import load_job, units
 from pipeline.replica.source import Source
 
-_T = TypeVar("_T")
 _MIB = 2**20
 _PARTITION_RANGE = re.compile(r"\s*([0-9]{1,5})(?:-([0-9]{1,5}))?\s*")
 
@@ -168,7 +167,7 @@ def _duration_ms(flag: str, text: str) -> int:
     return duration_ms
 
 
-def _parsed(flag: str, text: str, parse: Callable[[str], _T]) -> _T:
+def _parsed[T](flag: str, text: str, parse: Callable[[str], T]) -> T:
     try:
         return parse(text)
     except ValueError as error:

@@ -54,7 +54,7 @@ def run_training(path: Path, model: Path | None, settings: Settings, accept_data
 
 def train(
     job: Job, model: Path, settings: Settings, should_stop: Callable[[], bool], accept_data_loss: bool = False
-) -> "Result | None":
+) -> Result | None:
     load_tensorflow()
     import tensorflow as tf
 

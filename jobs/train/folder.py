@@ -69,7 +69,7 @@ class ModelFolder:
                     )
                 state = [arrays[f"arr_{index}"] for index in range(len(arrays) - 1)]
             layout = msgspec.json.decode(notes.layout, type=Layout)
-        except (zipfile.BadZipFile, msgspec.DecodeError, ValueError, KeyError, EOFError):
+        except zipfile.BadZipFile, msgspec.DecodeError, ValueError, KeyError, EOFError:
             raise Failure(
                 f"{self._checkpoint} is damaged.\nRestore it from a backup, or delete it to train anew."
             ) from None

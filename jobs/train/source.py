@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import tensorflow as tf
 
@@ -14,7 +14,6 @@ from pipeline.follow.topic import Examples, TopicFollower
 from pipeline.job import Job
 from pipeline.records.spec import KnownFeature
 
-_Part = TypeVar("_Part")
 _BUFFER_BYTES = 2**18
 DTYPES = {"int": tf.int64, "float": tf.float32, "string": tf.string}
 _TEXT, _NUMBER = tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.int64)
@@ -88,9 +87,9 @@ class Source:
         batches = files.flat_map(lambda stretch: _batches(stretch, batch_size))
         return batches.map(lambda batch, start, stretch: _with_position(batch, start, stretch, batch_size))
 
-    def _parts(
-        self, follower: Follower[_Part], stop_at_end: bool, heartbeat: bool, empty: Callable[[bytes], _Part]
-    ) -> Iterator[_Part]:
+    def _parts[Part](
+        self, follower: Follower[Part], stop_at_end: bool, heartbeat: bool, empty: Callable[[bytes], Part]
+    ) -> Iterator[Part]:
         try:
             for part in follow(follower, is_patient=not stop_at_end):
                 if part is not None:

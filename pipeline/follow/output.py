@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Generator
 from contextlib import closing
-from typing import Literal, Protocol, TypeVar
+from typing import Literal, Protocol
 
 import msgspec
 
@@ -18,7 +18,6 @@ from pipeline.records.spec import SPEC_VERSION, KnownFeature
 
 log = logging.getLogger(__name__)
 
-_Part = TypeVar("_Part", covariant=True)
 _RETRY_S = 1.0
 
 
@@ -29,14 +28,14 @@ class ParseSpec(msgspec.Struct, frozen=True):
     features: list[KnownFeature]
 
 
-class Follower(Protocol[_Part]):
+class Follower[Part](Protocol):
     bookmark: Bookmark
     pause_s: float
 
     @property
     def has_ended(self) -> bool: ...
 
-    def poll(self) -> _Part | None: ...
+    def poll(self) -> Part | None: ...
 
     def close(self) -> None: ...
 
@@ -79,7 +78,7 @@ def require_spec(job: Job) -> ParseSpec:
     return spec
 
 
-def follow(follower: Follower[_Part], is_patient: bool) -> Generator[_Part | None, None, None]:
+def follow[Part](follower: Follower[Part], is_patient: bool) -> Generator[Part | None]:
     """What there is to read, and None now and then while there is nothing. Patience outlasts an outage."""
     problem = None
     with closing(follower):

@@ -122,7 +122,7 @@ def _time_format(text: str) -> str:
     try:
         if datetime.strptime(sample.strftime(text), text).date() == sample.date():
             return text
-    except (ValueError, re.error):
+    except ValueError, re.error:
         pass
     raise ValueError('Write a whole date in the codes of strptime, such as "%d/%m/%Y %H:%M:%S".')
 

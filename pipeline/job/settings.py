@@ -148,7 +148,7 @@ class Job(Struct, frozen=True):
         return in_logs or bool(self.actions.type_header or self.actions.source_topic)
 
     @property
-    def unrouted(self) -> "Job":
+    def unrouted(self) -> Job:
         """The job as if it read the users' own action topic."""
         topic = self.actions.source_topic or self.actions.topic
         return replace(self, actions=replace(self.actions, topic=topic, source_topic=None))

@@ -6,14 +6,11 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 from pipeline.errors import UsageError
 from pipeline.job.settings import Secrets
 from pipeline.job.units import duration_ms
-
-T = TypeVar("T")
-Choice = TypeVar("Choice", bound=str)
 
 _LOG_KEYS = (
     "topic format key key_header time time_header time_unit time_format timezone schema message fields"
@@ -69,7 +66,7 @@ class Table:
     def missing(self, key: str, example: str) -> NoReturn:
         self.fail(key, f"is missing. Add it, as in {key} = {example}.")
 
-    def check_keys(self, kind: str) -> "Table":
+    def check_keys(self, kind: str) -> Table:
         known = KEYS[kind].split()
         for key in self.values:
             if key in known:
@@ -81,7 +78,7 @@ class Table:
             self.fail(key, f"is an unknown key. {fix or 'The keys here are ' + ', '.join(known) + '.'}")
         return self
 
-    def table(self, key: str) -> "Table":
+    def table(self, key: str) -> Table:
         """The table under `key`, empty if there is none."""
         name = f"{self.name}.{key}" if self.name else key
         values = self.values.get(key, {})
@@ -90,7 +87,7 @@ class Table:
         table = Table(self.file, name, values)
         return table.check_keys(name) if name in KEYS and not self.name else table
 
-    def flattened(self) -> "Table":
+    def flattened(self) -> Table:
         """TOML reads an unquoted a.b as a table in a table. This makes it the one key "a.b"."""
         flat: dict[str, Any] = {}
         for key, value in _leaves("", self.values):
@@ -131,7 +128,7 @@ class Table:
             self.refuse(key, "Give it a value, or remove the line.")
         return text
 
-    def parsed(self, key: str, parse: Callable[[str], T]) -> T | None:
+    def parsed[T](self, key: str, parse: Callable[[str], T]) -> T | None:
         """`parse` gets any plain value as text, so a variable can stand for a number too."""
         if key not in self:
             return None
@@ -141,7 +138,7 @@ class Table:
         except ValueError as error:
             self.refuse(key, str(error))
 
-    def choice(self, key: str, choices: tuple[Choice, ...]) -> Choice:
+    def choice[Choice: str](self, key: str, choices: tuple[Choice, ...]) -> Choice:
         """The first choice is the default."""
 
         def choose(text: str) -> Choice:

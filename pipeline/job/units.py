@@ -56,7 +56,7 @@ def time_zone(text: str) -> tzinfo:
         fixed = None
     try:
         return fixed or ZoneInfo(text)
-    except (KeyError, ValueError, OSError):
+    except KeyError, ValueError, OSError:
         raise ValueError('Write a zone such as "Europe/Paris", "UTC" or "+08:00".') from None
 
 

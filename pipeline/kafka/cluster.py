@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import wraps
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple
 
 from confluent_kafka import (
     ConsumerGroupState,
@@ -21,8 +21,6 @@ from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetS
 
 from pipeline.errors import Failure, UsageError
 
-_P = ParamSpec("_P")
-_T = TypeVar("_T")
 TIMEOUT_S = 5.0
 EMBEDDED = "mockCluster"  # how the ids of the demo's broker and its topics start
 
@@ -57,9 +55,9 @@ _UNSETTLED = {
 }
 
 
-def _once_settled(ask: Callable[_P, _T]) -> Callable[_P, _T]:
+def _once_settled[**P, T](ask: Callable[P, T]) -> Callable[P, T]:
     @wraps(ask)
-    def patiently(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+    def patiently(*args: P.args, **kwargs: P.kwargs) -> T:
         deadline = time.monotonic() + TIMEOUT_S
         while time.monotonic() < deadline:
             with suppress(_Unsettled):
@@ -191,7 +189,7 @@ class Cluster:
             self.topic(topic)  # Renews what the client knows. It keeps an old leader epoch for many minutes.
             raise
 
-    def _result(self, future: "Future[_T]", harmless: int | None = None) -> Any:
+    def _result[T](self, future: Future[T], harmless: int | None = None) -> Any:
         try:
             return future.result(2 * TIMEOUT_S)
         except TimeoutError:

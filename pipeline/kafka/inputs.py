@@ -73,7 +73,7 @@ class Topics:
             )
         return Inputs(features.partitions, features.id, actions.id)
 
-    def unrouted(self) -> "Topics":
+    def unrouted(self) -> Topics:
         return Topics(self._job.unrouted, self._formats, self.cluster)
 
     def ends(self, side: Side) -> dict[int, int]:

@@ -20,7 +20,7 @@ class Sampler:
         self._consumer = Consumer(consumer_settings(settings) | _SMALL)
         self._topics: set[str] = set()
 
-    def read(self, topic: str, partition: int, start: int, end: int) -> Generator[Record, None, None]:
+    def read(self, topic: str, partition: int, start: int, end: int) -> Generator[Record]:
         """The committed records with offsets in this range. Raises OSError if Kafka stops answering."""
         if start >= end:
             return

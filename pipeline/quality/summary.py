@@ -54,7 +54,7 @@ def decode_summary(data: bytes) -> Summary | None:
                 "Run the monitor with the workers' release of fifojoin."
             )
         return msgspec.msgpack.decode(data, type=Summary)
-    except (msgspec.DecodeError, zlib.error):
+    except msgspec.DecodeError, zlib.error:
         return None
 
 

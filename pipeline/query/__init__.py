@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 __all__ = ["connect"]
 
 
-def connect(path: str | os.PathLike[str]) -> "Database":
+def connect(path: str | os.PathLike[str]) -> Database:
     """Opens a job file's store, a job's or a worker's folder, or any fifokv store, as it is now."""
     import fifokv.sql
 

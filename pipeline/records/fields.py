@@ -25,10 +25,10 @@ class Shape(Struct):
     """
 
     use: Use | None = None
-    parts: dict[str, "Shape"] = {}
+    parts: dict[str, Shape] = {}
     is_deferred: bool = False  # a float field that is seldom written, so that JSON may leave it as Raw text
 
-    def add(self, name: str, use: Use) -> list["Shape"]:
+    def add(self, name: str, use: Use) -> list[Shape]:
         """Returns the places where `lookup` may find the name."""
         flat = self.parts.setdefault(name, Shape())
         if flat.use in (None, "single"):
@@ -36,7 +36,7 @@ class Shape(Struct):
         outer, dot, inner = name.partition(".")
         return [flat, *self.parts.setdefault(outer, Shape()).add(inner, use)] if dot else [flat]
 
-    def want(self, singles: Iterable[str | None], declared: Mapping[str, FieldType]) -> "Shape":
+    def want(self, singles: Iterable[str | None], declared: Mapping[str, FieldType]) -> Shape:
         for name in filter(None, singles):
             self.add(name, "single")
         for name, field_type in declared.items():

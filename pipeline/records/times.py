@@ -124,7 +124,7 @@ def _parse_date(text: str) -> datetime:
         pass
     try:
         readings = _readings(text)
-    except (ValueError, ArithmeticError):
+    except ValueError, ArithmeticError:
         raise Unusable(f"{text!r} is not a date and time; set time_format to read it") from None
     if len(readings) > 1:
         first, second = sorted(reading.date() for reading in readings)[:2]

@@ -42,7 +42,7 @@ def as_ids(values: list[Any], name: str) -> list[bytes]:
         ids = list(map(str.encode, values))
         if all(ids) and max(map(len, ids)) <= MAX_ID_BYTES:
             return ids
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     return [as_id(value, name) for value in values]
 

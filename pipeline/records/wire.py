@@ -83,7 +83,7 @@ def encode_string(value: Any) -> bytes:
         return _ONE_BYTES[len(text)] + text
     try:
         return _BYTES_LIST.wrap(TextList(value=value).SerializeToString())
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return _BYTES_LIST.wrap(b"".join([_ELEMENT.wrap(as_text(element)) for element in value]))
 
 
@@ -95,10 +95,10 @@ def encode_int(value: Any) -> bytes:
         return _PACKED_INTS.wrap(varint(number % 2**64))
     try:
         numbers = Int64List(value=value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         try:
             numbers = UInt64List(value=value)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             numbers = Int64List(value=[as_int(element) for element in value])
     return _INT64_LIST.wrap(numbers.SerializeToString())
 
@@ -123,7 +123,7 @@ def _pack_if_plain(values: list[Any]) -> bytes | None:
     """None unless all are finite numbers."""
     try:
         packed = _float_packer(len(values))(*values)
-    except (StructError, OverflowError):
+    except StructError, OverflowError:
         return None
     # The last byte of a NaN or an infinity is the sign and seven ones.
     last_bytes = packed[3::4]

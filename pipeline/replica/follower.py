@@ -54,7 +54,7 @@ class Follower:
                 self.offsets[partition] = max(self.offsets[partition], after, batch.end or 0)
                 if batch.is_gone:
                     self._reader.stop(partition)
-        except (fifokv.Full, OSError):
+        except fifokv.Full, OSError:
             for partition in batches:
                 self._reader.stop(partition)
             raise

@@ -16,7 +16,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -37,7 +37,6 @@ from pipeline.worker.local import LocalPartition, LocalStore
 
 log = logging.getLogger(__name__)
 
-_T = TypeVar("_T")
 _NO_END = 2**63
 _SLICE = 256  # records between two looks at the staged size, as each may bring a large example
 _AGE_STEP_MS = 20
@@ -229,7 +228,7 @@ class Partition:
         line = reject_line(reason, error, source, payload, self._log.destination.max_reject_bytes)
         self._staging.add_reject(time.time_ns() // 10**6, line)
 
-    def _start(self, task: Callable[[], _T], then: Callable[[_T], None]) -> None:
+    def _start[T](self, task: Callable[[], T], then: Callable[[T], None]) -> None:
         assert self._task is None, "one task at a time keeps the log in order"
         self._task = (self._shared.executor.submit(task), then)
 

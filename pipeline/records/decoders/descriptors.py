@@ -47,7 +47,7 @@ def from_registry(registered: Registered) -> Any:
     for name, text in [*registered.references.items(), ("<record>", registered.text)]:
         try:
             files.append(FileDescriptorProto.FromString(b64decode(text, validate=True)))
-        except (DecodeError, ValueError):
+        except DecodeError, ValueError:
             raise ValueError("the registry did not send it in the serialized format") from None
         files[-1].name = name
     return _link(files)

@@ -22,7 +22,7 @@ def json_decoder(shape: Shape, whole: bool) -> Decoder:
     def decode(value: bytes) -> Decoded:
         try:
             return decode_strictly(value)  # type: ignore[no-any-return]
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return _decode_as_python_writes(value)
 
     if whole:

@@ -100,7 +100,7 @@ def _decoder(message: Any, shape: Shape) -> Decoder:
     def decode(value: bytes) -> Decoded:
         try:
             return convert(parse(value))  # type: ignore[no-any-return]
-        except (DecodeError, JsonError, ValueError):
+        except DecodeError, JsonError, ValueError:
             raise Unusable(f"not a Protobuf {message.full_name}, or cut short") from None
 
     return decode

@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from msgspec import Struct
 
@@ -13,8 +13,6 @@ from pipeline.extras import needs_extra
 from pipeline.job import Job, Log
 from pipeline.model import Unusable
 from pipeline.records.decoders.schemas import schema_error
-
-Compiled = TypeVar("Compiled")
 
 FRAME_BYTES = 5
 _SCHEMA_NOT_FOUND = 40403
@@ -26,7 +24,7 @@ class Registered(Struct):
     references: dict[str, str]  # the texts that it needs, by name, each after those that it needs
 
 
-class Registry(Generic[Compiled]):
+class Registry[Compiled]:
     """Fetches and compiles each schema once."""
 
     def __init__(self, job: Job, log: Log, compile_schema: Callable[[Registered], Compiled]) -> None:

@@ -14,7 +14,7 @@ from tests.conftest import require
 from tests.jobs.serve.nodes import HOST
 
 pytestmark = pytest.mark.xdist_group("serve-clients")
-JAVA_CLIENTS = ["redis.clients:jedis:5.2.0", "io.lettuce:lettuce-core:6.5.5.RELEASE"]
+JAVA_CLIENTS = ["redis.clients:jedis:8.0.2", "io.lettuce:lettuce-core:7.9.0.RELEASE"]
 
 
 def run(node, program, words, given=b""):

@@ -19,7 +19,7 @@ class Condition(NamedTuple):
     """Whether any value that it may get makes a range, so that SQLite need not check it again."""
 
 
-def is_exact(column: Column, literal: Value) -> bool:
+def is_exact(column: Column, literal: object) -> bool:
     """`literal` is None for a parameter or an expression, whose type is not known yet."""
     if column.type in NUMERIC:
         return True

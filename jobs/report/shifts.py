@@ -41,7 +41,7 @@ def first_changed(above: Array, below: Array, before: float, after: float) -> in
 
 def arc(share: Array | float) -> Array:
     """On this scale, the noise of a share is the same whatever the share."""
-    return 2 * np.arcsin(np.sqrt(np.clip(share, 0, 1)))  # type: ignore[no-any-return]
+    return 2 * np.arcsin(np.sqrt(np.clip(share, 0, 1)))
 
 
 def _best_stretches(errors: Array, below: Array) -> tuple[Array, Array, Array]:

@@ -91,7 +91,7 @@ def test_a_path_through_something_other_than_objects_is_missing(device):
         (b'{"s": "\xff"}', "not JSON"),
         (b'{"n": ' + b"9" * 5000 + b"}", "not JSON"),
         (b"[1, 2]", "not a JSON object"),
-        (b'{"a": ' + b"[" * 200_000 + b"]" * 200_000 + b"}", "nested too deeply"),
+        (b'{"a": ' + b"[" * 5_000_000 + b"]" * 5_000_000 + b"}", "nested too deeply"),
     ],
     ids=range(7),
 )

@@ -85,8 +85,10 @@ class Cluster:
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self._servers = settings.get("bootstrap.servers")
         self._last_error = ""
+        self._settings = client_settings(settings, fixed={"error_cb": self._note_error})
+        self._groups_admin: AdminClient | None = None
         try:
-            self._admin = AdminClient(client_settings(settings, fixed={"error_cb": self._note_error}))
+            self._admin = AdminClient(self._settings)
         except KafkaException as error:
             raise UsageError(
                 f"[kafka] cannot be used: {_without_secrets(error.args[0].str(), settings)}"
@@ -127,7 +129,10 @@ class Cluster:
 
     def members(self, group: str, *, if_stable: bool = False) -> list[Member]:
         """With `if_stable`, none while a rebalance is under way."""
-        found = self._result(self._admin.describe_consumer_groups([group], request_timeout=TIMEOUT_S)[group])
+        # A client that has failed once is not used again, as it never reconnects to a restarted coordinator.
+        admin, self._groups_admin = self._groups_admin or AdminClient(self._settings), None
+        found = self._result(admin.describe_consumer_groups([group], request_timeout=TIMEOUT_S)[group])
+        self._groups_admin = admin
         if if_stable and found.state != ConsumerGroupState.STABLE:
             return []
         return [

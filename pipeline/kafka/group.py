@@ -4,6 +4,8 @@ This member fetches nothing. Records come through the readers, so a rebalance do
 and a worker can go on with a partition until its next owner is ready.
 """
 
+import math
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -14,6 +16,7 @@ from pipeline.errors import Failure
 from pipeline.kafka.cluster import client_settings
 
 _DEFAULTS = {"session.timeout.ms": 10_000, "heartbeat.interval.ms": 500}
+_REPLACE_EVERY_S = 10.0
 
 
 class Group:
@@ -26,7 +29,9 @@ class Group:
             "enable.auto.commit": False,
             "enable.partition.eof": False,
         }
-        self._consumer = Consumer(client_settings(settings, _DEFAULTS, fixed))
+        self._settings = client_settings(settings, _DEFAULTS, fixed)
+        self._consumer = Consumer(self._settings)
+        self._replaced_s = -math.inf
         self._topic, self.member_id = topic, member_id
         self._lost: set[int] = set()
         self.partitions: set[int] = set()
@@ -44,9 +49,10 @@ class Group:
             error = message.error() if (message := self._consumer.poll(0)) is not None else None
         except KafkaException as failure:
             error = failure.args[0]
-        if error and (
-            error.fatal() or error.code() in (KafkaError._FATAL, KafkaError.GROUP_AUTHORIZATION_FAILED)
-        ):
+        is_fatal = error is not None and (error.fatal() or error.code() == KafkaError._FATAL)
+        if is_fatal and time.monotonic() - self._replaced_s > _REPLACE_EVERY_S:
+            self._replace_consumer()
+        elif error and (is_fatal or error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED):
             raise Failure(
                 f"The consumer group refused this worker: {error.str()}\nIf another worker has its id, "
                 f'"{self.member_id}", their stores are copies of one: delete the `member` '
@@ -66,6 +72,17 @@ class Group:
     def close(self) -> None:
         with suppress(KafkaException):
             self._consumer.close()
+
+    def _replace_consumer(self) -> None:
+        """The client fences itself if Kafka comes back from an outage while its loss is not yet polled.
+
+        A second worker with our id looks the same, but does it again.
+        """
+        self._lost |= self.partitions
+        self.close()
+        self.partitions = set()
+        self._consumer, self._replaced_s = Consumer(self._settings), time.monotonic()
+        self._subscribe()
 
     def _subscribe(self) -> None:
         self._consumer.subscribe(

@@ -1,9 +1,12 @@
 import subprocess
 import sys
+import time
 from contextlib import closing, suppress
 
 import pytest
 
+from devtools.kafka import Broker
+from pipeline.errors import Failure
 from pipeline.kafka.cluster import Cluster
 from pipeline.kafka.group import Group
 from tests.service import Service, eventually
@@ -22,31 +25,62 @@ while True:
 """
 
 
+def shares_in(cluster, group):
+    with suppress(OSError):  # The coordinator may not be ready.
+        return sorted(
+            (member.id, len(member.partitions)) for member in cluster.members(group, if_stable=True)
+        )
+    return None
+
+
 def test_partitions_that_a_cut_rebalance_left_out_are_assigned(broker, tmp_path):
     with closing(Service(broker, tmp_path)) as service:
         service.create_topics(4)
         settings, topic = service.settings["kafka"], service.topics["features"]
         cluster = Cluster(settings)
 
-        def shares():
-            with suppress(OSError):  # A new broker has no coordinator yet.
-                members = cluster.members(service.name, if_stable=True)
-                return sorted((member.id, len(member.partitions)) for member in members)
-            return None
-
         script = [sys.executable, "-c", DIES_AS_IT_GIVES_UP_PARTITIONS, broker.address, service.name, topic]
         with subprocess.Popen([*script, "a"]) as first:
             try:
-                eventually(lambda: shares() == [("a", 4)])
+                eventually(lambda: shares_in(cluster, service.name) == [("a", 4)])
                 second = Group(settings | {"session.timeout.ms": 120_000}, service.name, topic, "b")
                 with closing(second):
                     eventually(lambda: second.poll() or (second.has_joined and first.poll() is not None))
             finally:
                 first.kill()
-        assert shares() == [("a", 2), ("b", 0)]
+        assert shares_in(cluster, service.name) == [("a", 2), ("b", 0)]
 
         for name in "ab":
             (folder := tmp_path / f"state-{name}" / "worker-0").mkdir(parents=True)
             (folder / "member").write_text(name)
             service.start(name=name)
-        eventually(lambda: shares() == [("a", 2), ("b", 2)])
+        eventually(lambda: shares_in(cluster, service.name) == [("a", 2), ("b", 2)])
+
+
+def test_a_member_that_is_busy_through_an_outage_joins_again(java):
+    with Broker() as broker:
+        broker.create_topic("features", 2)
+        settings = {"bootstrap.servers": broker.address, "session.timeout.ms": 1500}
+        with closing(Group(settings, "job", "features", "a")) as group:
+            eventually(lambda: group.poll() or group.partitions)
+            cluster = Cluster(settings)
+            assert eventually(lambda: shares_in(cluster, "job")) == [("a", 2)]
+            broker.stop()
+            time.sleep(2)  # Past the session's end.
+            broker.start()
+            time.sleep(4)  # The client sends a heartbeat before the next poll.
+            assert eventually(group.poll) == {0, 1}
+            assert eventually(lambda: group.poll() or group.partitions) == {0, 1}
+            assert not any(time.sleep(0.1) or group.poll() for _ in range(10))
+            assert eventually(lambda: group.poll() or shares_in(cluster, "job")) == [("a", 2)]
+
+
+def test_one_of_two_members_with_one_id_is_refused(broker):
+    broker.create_topic("twins", 2)
+    settings = {"bootstrap.servers": broker.address}
+    first, second = (Group(settings, "twins", "twins", "a") for _ in range(2))
+    with closing(first), closing(second), pytest.raises(Failure, match="If another worker has its id"):
+        for _ in range(600):
+            first.poll()
+            second.poll()
+            time.sleep(0.1)

@@ -233,6 +233,7 @@ def work(task: dict[str, Any], worker: int, unfinished: Any) -> None:
 
 
 def main() -> None:
+    multiprocessing.set_start_method("fork")  # A fork server would hide its children's CPU time.
     task = json.loads(Path(sys.argv[1]).read_text())
     unfinished = multiprocessing.Value("i", sum(map(bool, task["records"])))
     count = max(task["workers"], task["settings"]["processes"])

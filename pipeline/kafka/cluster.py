@@ -22,6 +22,7 @@ from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetS
 from pipeline.errors import Failure, UsageError
 
 TIMEOUT_S = 5.0
+_LONGEST_TIMEOUT_S = 3600
 EMBEDDED = "mockCluster"  # how the ids of the demo's broker and its topics start
 
 client_log = logging.getLogger("librdkafka")
@@ -129,10 +130,7 @@ class Cluster:
 
     def members(self, group: str, *, if_stable: bool = False) -> list[Member]:
         """With `if_stable`, none while a rebalance is under way."""
-        # A client that has failed once is not used again, as it never reconnects to a restarted coordinator.
-        admin, self._groups_admin = self._groups_admin or AdminClient(self._settings), None
-        found = self._result(admin.describe_consumer_groups([group], request_timeout=TIMEOUT_S)[group])
-        self._groups_admin = admin
+        found = self._ask_coordinator(AdminClient.describe_consumer_groups, group, group)
         if if_stable and found.state != ConsumerGroupState.STABLE:
             return []
         return [
@@ -148,12 +146,11 @@ class Cluster:
     def committed(self, group: str, topic: str, partitions: Sequence[int]) -> dict[int, int]:
         """The group's offsets, which are negative where it has none."""
         wanted = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, p) for p in partitions])
-        future = self._admin.list_consumer_group_offsets([wanted], request_timeout=TIMEOUT_S)[group]
-        return {place.partition: place.offset for place in self._result(future).topic_partitions}
+        found = self._ask_coordinator(AdminClient.list_consumer_group_offsets, wanted, group)
+        return {place.partition: place.offset for place in found.topic_partitions}
 
     def delete_group(self, group: str) -> None:
-        future = self._admin.delete_consumer_groups([group], request_timeout=TIMEOUT_S)[group]
-        self._result(future, KafkaError.GROUP_ID_NOT_FOUND)
+        self._ask_coordinator(AdminClient.delete_consumer_groups, group, group, KafkaError.GROUP_ID_NOT_FOUND)
 
     def max_message_bytes(self, topic: str) -> int:
         return int(self.topic_config(topic)["max.message.bytes"])
@@ -193,6 +190,18 @@ class Cluster:
         except _Unsettled:
             self.topic(topic)  # Renews what the client knows. It keeps an old leader epoch for many minutes.
             raise
+
+    def _ask_coordinator(
+        self, ask: Callable[..., Any], question: object, group: str, harmless: int | None = None
+    ) -> Any:
+        """librdkafka aborts if it times out such a request itself, so only we do, and then drop the client.
+
+        That also mends a client that never reconnects to a restarted coordinator.
+        """
+        admin, self._groups_admin = self._groups_admin or AdminClient(self._settings), None
+        found = self._result(ask(admin, [question], request_timeout=_LONGEST_TIMEOUT_S)[group], harmless)
+        self._groups_admin = admin
+        return found
 
     def _result[T](self, future: Future[T], harmless: int | None = None) -> Any:
         try:

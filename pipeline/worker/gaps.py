@@ -29,7 +29,6 @@ class GapWatch:
         before = None
         while not self._closed.wait(_EVERY_S):
             with suppress(OSError):
-                # The topic first: librdkafka can abort if it is asked about a group while Kafka is down.
                 if self._group.has_joined and (topic := self._cluster.topic(self._job.features.topic)):
                     members = set(self._cluster.members(self._job.name, if_stable=True))
                     if sum(len(member.partitions) for member in members) >= topic.partitions:

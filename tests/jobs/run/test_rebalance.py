@@ -1,3 +1,4 @@
+import signal
 import subprocess
 import sys
 import time
@@ -7,7 +8,7 @@ import pytest
 
 from devtools.kafka import Broker
 from pipeline.errors import Failure
-from pipeline.kafka.cluster import Cluster
+from pipeline.kafka.cluster import TIMEOUT_S, Cluster
 from pipeline.kafka.group import Group
 from tests.service import Service, eventually
 
@@ -22,6 +23,16 @@ group = Group({"bootstrap.servers": sys.argv[1], "session.timeout.ms": 120_000},
 while True:
     group.poll()
     time.sleep(0.01)
+"""
+
+KEEPS_ASKING_FOR_MEMBERS = """
+import contextlib, sys
+from pipeline.kafka.cluster import Cluster
+
+cluster = Cluster({"bootstrap.servers": sys.argv[1]})
+while True:
+    with contextlib.suppress(OSError):
+        print(cluster.members("nobody"), file=open(sys.argv[2], "a"))
 """
 
 
@@ -84,3 +95,18 @@ def test_one_of_two_members_with_one_id_is_refused(broker):
             first.poll()
             second.poll()
             time.sleep(0.1)
+
+
+def test_a_process_that_is_paused_while_it_asks_about_the_group_lives(broker, tmp_path):
+    (answers := tmp_path / "answers").touch()
+    with subprocess.Popen([sys.executable, "-c", KEEPS_ASKING_FOR_MEMBERS, broker.address, answers]) as asker:
+        try:
+            eventually(answers.read_text)
+            asker.send_signal(signal.SIGSTOP)
+            time.sleep(TIMEOUT_S + 1)
+            before = answers.stat().st_size
+            asker.send_signal(signal.SIGCONT)
+            eventually(lambda: asker.poll() is not None or answers.stat().st_size > before + 100)
+            assert asker.poll() is None
+        finally:
+            asker.kill()

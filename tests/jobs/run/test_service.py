@@ -184,14 +184,16 @@ def test_worker_that_dies_is_started_again(service):
     service.create_topics(2)
     process = service.start("--workers", "2")
     eventually(lambda: process.log.count("is this worker's") >= 2)
-    workers = [
-        child
-        for child in psutil.Process(process.popen.pid).children()
-        if "spawn_main" in str(child.cmdline())
-    ]
-    workers[0].kill()
+
+    def both_workers():
+        children = psutil.Process(process.popen.pid).children()
+        workers = [child for child in children if "spawn_main" in str(child.cmdline())]
+        return workers if len(workers) == 2 else None
+
+    both_workers()[0].kill()
     due = send_traffic(service, 0, 60)
     eventually(lambda: "Starting it again" in process.log and process.metric("fifojoin_lag_records") == 0)
+    workers = eventually(both_workers)  # The new one too, which may still be opening its store.
     process.popen.kill()
     assert psutil.wait_procs(workers, 60)[1] == [], "a worker outlived its supervisor"
     service.run("--close-windows", "--workers", "2")

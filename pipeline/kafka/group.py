@@ -17,6 +17,7 @@ from pipeline.kafka.cluster import client_settings
 
 _DEFAULTS = {"session.timeout.ms": 10_000, "heartbeat.interval.ms": 500}
 _REPLACE_EVERY_S = 10.0
+_MOST_EVENTS = 1000
 
 
 class Group:
@@ -70,6 +71,8 @@ class Group:
                 )
 
     def close(self) -> None:
+        with suppress(KafkaException):  # The client can deadlock on an assignment that it meets as it closes.
+            self._consumer.consume(_MOST_EVENTS, 0)
         with suppress(KafkaException):
             self._consumer.close()
 

@@ -5,6 +5,7 @@ import time
 from contextlib import closing, suppress
 
 import pytest
+from confluent_kafka import Consumer
 
 from devtools.kafka import Broker
 from pipeline.errors import Failure
@@ -110,3 +111,21 @@ def test_a_process_that_is_paused_while_it_asks_about_the_group_lives(broker, tm
             assert asker.poll() is None
         finally:
             asker.kill()
+
+
+def test_an_assignment_that_waits_is_taken_before_the_client_closes(broker, monkeypatch):
+    """The client deadlocks now and then if it meets one while it closes."""
+    had_joined = []
+
+    class Watched(Consumer):
+        def close(self):
+            had_joined.append(group.has_joined)
+            super().close()
+
+    monkeypatch.setattr("pipeline.kafka.group.Consumer", Watched)
+    broker.create_topic("unpolled", 2)
+    settings = {"bootstrap.servers": broker.address}
+    with closing(Group(settings, "unpolled", "unpolled", "a")) as group:
+        eventually(lambda: shares_in(Cluster(settings), "unpolled"))
+        time.sleep(2)  # For the reply to reach the client.
+    assert had_joined == [True]

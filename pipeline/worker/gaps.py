@@ -20,10 +20,12 @@ class GapWatch:
     def __init__(self, job: Job, cluster: Cluster, group: Group) -> None:
         self._job, self._cluster, self._group = job, cluster, group
         self._closed = threading.Event()
-        threading.Thread(target=self._watch, name="gaps", daemon=True).start()
+        self._thread = threading.Thread(target=self._watch, name="gaps")
+        self._thread.start()
 
     def close(self) -> None:
         self._closed.set()
+        self._thread.join()  # An answer that came while Python exits would crash the process.
 
     def _watch(self) -> None:
         before = None
